@@ -1,0 +1,1 @@
+"""One module for each downstream framework or export."""

@@ -1,0 +1,1 @@
+"""The `nfconstraint` command: thin wrappers over the Python interface."""

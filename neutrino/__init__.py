@@ -1,0 +1,1 @@
+"""Neutrino experiments to try the library on."""

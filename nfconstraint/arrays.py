@@ -1,0 +1,50 @@
+"""The few places where NumPy, JAX and torch differ beyond the Array API."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import array_api_compat
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = Any
+"""An array of NumPy, JAX or torch."""
+
+Floats = NDArray[np.float64]
+Weights = Mapping[str, Array]
+
+
+def namespace(x: Array) -> Any:
+    """The Array API functions for `x`."""
+    # NumPy 2 needs no wrapper, and the wrapper is slow to import.
+    return np if isinstance(x, np.ndarray) else array_api_compat.array_namespace(x)
+
+
+def special(x: Array) -> Any:
+    """The module with `ndtr`, `log_ndtr` and `ndtri` for `x`."""
+    if isinstance(x, np.ndarray):
+        return importlib.import_module("scipy.special")
+    is_torch = array_api_compat.is_torch_array(x)
+    return importlib.import_module("torch.special" if is_torch else "jax.scipy.special")
+
+
+def constant(values: ArrayLike, like: Array) -> Array:
+    """`values` in the library and on the device of `like`. Floats also take its precision."""
+    array = np.array(values)
+    dtype = like.dtype if array.dtype.kind == "f" else None
+    return namespace(like).asarray(array, dtype=dtype, device=array_api_compat.device(like))
+
+
+def log_sum_exp(terms: Array) -> Array:
+    """`log(sum(exp(terms)))` over the first axis."""
+    xp = namespace(terms)
+    peak = xp.max(terms, axis=0)
+    return peak + xp.log(xp.sum(xp.exp(terms - peak), axis=0))
+
+
+def frozen(values: ArrayLike) -> Floats:
+    """A float64 copy that cannot be written to."""
+    array = np.array(values, dtype=np.float64, order="C")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,65 @@
+"""The JSON document inside a `.nfm` file. `docs/format.md` describes it for other readers."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from nfconstraint.architecture import Architecture
+from nfconstraint.layers.base import MAX_PARAMETERS, Settings
+
+FORMAT_VERSION = (1, 0)
+MAX_PROBES = 64
+
+
+class Record(BaseModel):
+    """A part of a file that does not affect values, so that unknown keys are kept."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False, defer_build=True)
+
+
+class Validation(Record):
+    """How the model compared with its likelihood, on draws that it was never fitted to."""
+
+    ress: float = Field(ge=0, le=1, description="Relative effective sample size of L/q")
+    ress_error: float = Field(ge=0, description="Its statistical uncertainty")
+    draws: int = Field(ge=1, description="The number of draws behind it")
+    pareto_k: float | None = Field(None, description="Tail index of L/q; below 0.7 is sound")
+    gaussian_ress: float | None = Field(None, description="The same for the post-fit Gaussian")
+    log_evidence: float | None = Field(None, description="ln of the integral of the likelihood")
+    mode_shift: float | None = Field(None, description="From the best fit, in σ; the largest")
+    tail_error: float | None = Field(None, description="RMS error in Δχ² on widened draws")
+    excluded_mass: float | None = Field(None, description="Share of draws with zero likelihood")
+
+
+class About(Record):
+    """Everything in a file that describes the model without defining it."""
+
+    validation: Validation | None = None
+    provenance: dict[str, JsonValue] = Field({}, description="How the model was made")
+    metadata: dict[str, JsonValue] = Field({}, description="The author's own notes")
+
+
+class Parameter(Settings):
+    name: str
+    lower: float | None
+    upper: float | None
+    periodic: bool = Field(False, description="If so, the period is upper - lower")
+
+
+class Probe(Settings):
+    """A point with its log-density, by which any reader can check itself."""
+
+    point: tuple[float, ...] = Field(max_length=MAX_PARAMETERS)
+    log_prob: float
+
+
+class Document(About):
+    """The description of a `.nfm` model."""
+
+    format: Literal["nfconstraint"]
+    version: tuple[int, int] = Field(description="Major and minor")
+    parameters: tuple[Parameter, ...] = Field(max_length=MAX_PARAMETERS)
+    architecture: Architecture
+    mode: tuple[float, ...] = Field(max_length=MAX_PARAMETERS)
+    probes: tuple[Probe, ...] = Field(min_length=1, max_length=MAX_PROBES)
+    checksum: str = Field(description="SHA-256 of the names, bounds, mode and tensors")

@@ -1,0 +1,35 @@
+"""The errors that users are meant to read. Anything else that escapes is a bug."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class NFConstraintError(Exception):
+    """The base of every error below."""
+
+
+class InputError(NFConstraintError, ValueError):
+    """An argument or an input file that cannot be used as given."""
+
+
+class FormatError(InputError):
+    """A file that is not a whole, valid `.nfm` model."""
+
+
+class TrainingError(NFConstraintError, RuntimeError):
+    """Training did not give a model that can be trusted."""
+
+
+class MissingExtraError(NFConstraintError, ImportError):
+    """An optional part of the install is absent."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports that only `extra` provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed: run pip install 'nfconstraint[{extra}]'"
+        ) from None

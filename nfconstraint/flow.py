@@ -1,0 +1,131 @@
+"""The object that users hold."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from nfconstraint import sampling, storage
+from nfconstraint.arrays import Floats
+from nfconstraint.document import About, Validation
+from nfconstraint.errors import InputError
+from nfconstraint.files import PathLike
+from nfconstraint.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flow:
+    """A normalised density over named parameters. Get one from `load` or from training."""
+
+    model: Model
+    """The internals, for adapters."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters, in the order that every array here uses."""
+        return self.model.parameters.names
+
+    @property
+    def lower(self) -> Floats:
+        return self.model.parameters.lower
+
+    @property
+    def upper(self) -> Floats:
+        return self.model.parameters.upper
+
+    @property
+    def periodic(self) -> tuple[str, ...]:
+        """The parameters whose bounds are the two ends of one period."""
+        return self.model.parameters.periodic
+
+    @property
+    def mode(self) -> Floats:
+        """Where the density is largest: the best fit."""
+        return self.model.mode
+
+    @property
+    def covariance(self) -> Floats:
+        """The Gaussian approximation at the mode, as HESSE would give it."""
+        return self.model.covariance
+
+    @property
+    def validation(self) -> Validation | None:
+        """How well the model matched its likelihood on fresh draws."""
+        return self.model.about.validation
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How the model was made."""
+        return copy.deepcopy(self.model.about.provenance)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The author's own notes. `with_metadata` adds to them."""
+        return copy.deepcopy(self.model.about.metadata)
+
+    def with_metadata(self, notes: Mapping[str, Any]) -> "Flow":
+        """A copy with these notes added. Values are anything that JSON can hold."""
+        try:
+            about = About(
+                **self.model.about.model_dump() | {"metadata": {**self.metadata, **notes}}
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"metadata {problem['loc'][1]!r}: {problem['msg']}") from None
+        return Flow(replace(self.model, about=about))
+
+    def log_prob(self, x: Any) -> Any:
+        """The log-density at one point (D,), at many (N, D), or at values given by name.
+
+        It is `-inf` outside the bounds. A periodic parameter may have any value.
+        """
+        parameters = self.model.parameters
+        points = parameters.as_points(x)
+        rows = np.atleast_2d(points)
+        values = np.empty(len(rows))
+        # Squares overflow only where the density is zero to any precision.
+        with np.errstate(all="ignore"):
+            for start in range(0, len(rows), sampling.BLOCK_ROWS):
+                block = slice(start, start + sampling.BLOCK_ROWS)
+                found = self.model.density.log_prob(rows[block])
+                valid = parameters.contains(rows[block]) & np.isfinite(found)
+                values[block] = np.where(valid, found, -np.inf)
+        return values if points.ndim == 2 else float(values[0])
+
+    def sample(self, count: int, seed: sampling.Seed = None) -> Floats:
+        """`count` throws, one to a row. With one seed, fewer throws are the start of more."""
+        count = sampling.checked_count(count, "the number of throws")
+        empty = np.empty((0, len(self.names)))
+        return next(self.sample_chunks(count, seed, chunk_size=max(count, 1)), empty)
+
+    def sample_chunks(
+        self, count: int, seed: sampling.Seed = None, *, chunk_size: int = 8192
+    ) -> Iterator[Floats]:
+        """The throws of `sample`, at most `chunk_size` rows at a time."""
+        return sampling.chunks(
+            sampling.blocks(self.model.density, sampling.generator(seed)),
+            len(self.names),
+            sampling.checked_count(count, "the number of throws"),
+            sampling.checked_count(chunk_size, "chunk_size", least=1),
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.nfm` file. If that fails, a file already there stays as it was."""
+        storage.write(self.model, path)
+
+    def __repr__(self) -> str:
+        quality = f", rESS {self.validation.ress:.1%}" if self.validation else ""
+        return f"<Flow of {len(self.names)} parameters{quality}>"
+
+
+def load(path: PathLike) -> Flow:
+    """Read a `.nfm` file and check that it is whole. No code in the file is ever run."""
+    return Flow(storage.read(path))
+
+
+def as_flow(source: Flow | PathLike) -> Flow:
+    """For adapters, which take a `Flow` or the path of one."""
+    return source if isinstance(source, Flow) else load(source)

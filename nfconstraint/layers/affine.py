@@ -1,0 +1,25 @@
+"""Standardise each coordinate."""
+
+from typing import Literal
+
+from nfconstraint.arrays import Array, Weights, namespace
+from nfconstraint.layers.base import Layer, Shapes, require
+
+
+class Affine(Layer):
+    """`y = (x - centre) / scale`."""
+
+    type: Literal["affine"] = "affine"
+
+    def shapes(self, dimension: int) -> Shapes:
+        return {"centre": (dimension,), "scale": (dimension,)}
+
+    def check(self, weights: Weights) -> None:
+        require((weights["scale"] > 0).all(), "a scale is not positive")
+
+    def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
+        xp = namespace(x)
+        return (x - weights["centre"]) / weights["scale"], -xp.sum(xp.log(weights["scale"]))
+
+    def inverse(self, weights: Weights, y: Array) -> Array:
+        return y * weights["scale"] + weights["centre"]

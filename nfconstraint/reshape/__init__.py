@@ -1,0 +1,1 @@
+"""New constraints from old ones."""

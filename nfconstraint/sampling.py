@@ -1,0 +1,65 @@
+"""Throws in constant memory."""
+
+import math
+from collections.abc import Iterator
+from numbers import Integral
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.density import Density
+from nfconstraint.errors import InputError
+
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+BLOCK_ROWS = 1024
+MAX_EMPTY_BLOCKS = 1000
+
+
+def checked_count(value: object, what: str, least: int = 0) -> int:
+    """A whole number given as an int, or as a float such as `1e6`."""
+    whole = isinstance(value, float) and value.is_integer()
+    if isinstance(value, bool) or not (whole or isinstance(value, Integral)):
+        raise InputError(f"{what} must be a whole number, not {value!r}")
+    count: int = int(value)  # type: ignore[call-overload]
+    if count < least:
+        raise InputError(f"{what} must be at least {least}, not {count}")
+    return count
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}") from None
+
+
+def blocks(density: Density, rng: np.random.Generator) -> Iterator[Floats]:
+    """An endless stream of throws. Its fixed block size makes it the same however it is cut."""
+    parameters = density.parameters
+    bounded = np.isfinite(parameters.limits).any()
+    empty = 0
+    while empty < MAX_EMPTY_BLOCKS:
+        block = density.from_base(rng.standard_normal((BLOCK_ROWS, len(parameters))))
+        if bounded and not (inside := parameters.contains(block)).all():
+            block = block[inside]
+        empty = 0 if len(block) else empty + 1
+        yield block
+    raise InputError(
+        f"cannot draw throws: only {math.exp(density.architecture.log_mass):.1e} of the "
+        "model's mass is inside its bounds"
+    )
+
+
+def chunks(stream: Iterator[Floats], dimension: int, count: int, size: int) -> Iterator[Floats]:
+    """The first `count` rows of `stream`, in arrays of `size` rows and a shorter last one."""
+    spare = np.empty((0, dimension))
+    for start in range(0, count, size):
+        chunk, filled = np.empty((min(size, count - start), dimension)), 0
+        while filled < len(chunk):
+            if not len(spare):
+                spare = next(stream)
+            used, spare = spare[: len(chunk) - filled], spare[len(chunk) - filled :]
+            chunk[filled : filled + len(used)] = used
+            filled += len(used)
+        yield chunk

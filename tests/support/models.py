@@ -1,0 +1,102 @@
+"""Models with random weights, one of each kind that a file can hold. None needs training."""
+
+from functools import cache
+
+import numpy as np
+
+from nfconstraint import Flow
+from nfconstraint.architecture import Architecture, Component, Wall
+from nfconstraint.assembly import assemble
+from nfconstraint.layers import Affine, Autoregressive, Bend, Coupling, Shear, Triangular
+from nfconstraint.parameters import Parameters
+
+KINDS = ("plain", "sheared", "walls", "cut", "mixture", "periodic")
+
+
+def random_weights(layer, dimension, rng, size=0.3):
+    """Valid weights that are well away from the identity."""
+    weights = {
+        name: size * rng.normal(size=shape) / np.sqrt(shape[0] if len(shape) == 2 else 1)
+        for name, shape in layer.shapes(dimension).items()
+    }
+    for name in {"scale", "width", "bend_width"} & weights.keys():
+        weights[name] = np.exp(weights[name]) * (1 if name == "scale" else 2)
+    if isinstance(layer, Bend):
+        weights["strength"] = 0.9 * np.tanh(weights["strength"])
+    if isinstance(layer, Triangular):
+        matrix = weights["matrix"]
+        weights["matrix"] = np.triu(2 * matrix, 1) + np.diag(np.exp(np.diag(matrix)))
+    if isinstance(layer, Shear):
+        axes = np.linalg.qr(weights["directions"].T)[0]
+        weights["directions"] = axes.T
+        weights["hidden"] *= 2
+        weights["hidden"][layer.start :] -= axes @ (axes.T @ weights["hidden"][layer.start :])
+    if isinstance(layer, Autoregressive):
+        weights |= {name: weights[name] * mask for name, mask in layer.masks().items()}
+    return weights
+
+
+def stack(dimension, nonlinear, sheared=False):
+    """The layers that training uses."""
+    layers = [Affine(), Bend(size=dimension), Bend(size=nonlinear)]
+    if nonlinear < dimension:
+        layers += [Coupling(start=nonlinear, units=6), Triangular(start=nonlinear)]
+    if sheared:
+        layers.append(Shear(start=nonlinear, units=6, rank=1))
+    degrees = tuple(u * max(nonlinear - 1, 1) // 8 for u in range(8))
+    return (*layers, Autoregressive(size=nonlinear, bends=2, degrees=degrees))
+
+
+@cache
+def random_flow(kind="plain", dimension=5, nonlinear=2, seed=0):
+    """Parameters are `p0`, `p1` and so on, and the non-linear block is the last ones, reversed.
+
+    - walls: the last parameter has a lower wall in the bulk, and the one before it has two.
+    - cut: `p0` has a lower bound in its tail that is not a wall.
+    - mixture: two components, apart in the last parameter.
+    - periodic: the last parameter is an angle in [-π, π], with its peak near the seam.
+    """
+    rng = np.random.default_rng(seed)
+    names = [f"p{i}" for i in range(dimension)]
+    lower, upper = np.full(dimension, -np.inf), np.full(dimension, np.inf)
+    walls, centres = (), [0.0]
+    if kind == "walls":
+        lower[-2:], upper[-2] = (-1.0, -0.6), 1.5
+        walls = (Wall(lower=-0.6, upper=None), Wall(lower=-1.0, upper=1.5))
+    elif kind == "cut":
+        lower[0] = -2.5
+    elif kind == "mixture":
+        centres = [-3.0, 3.0]
+    elif kind == "periodic":
+        lower[-1], upper[-1], centres = -np.pi, np.pi, [2.8]
+        walls = (Wall(lower=2.8 - 4 * np.pi, upper=2.8 + 4 * np.pi),)
+    component = Component(
+        order=tuple(reversed(range(dimension))),
+        layers=stack(dimension, nonlinear, kind == "sheared"),
+        walls=walls,
+    )
+    architecture = Architecture(components=(component,) * len(centres))
+    weights = {"log_shares": 0.5 * np.arange(len(centres))}
+    for prefix, layer in architecture.layers():
+        weights |= {prefix + k: v for k, v in random_weights(layer, dimension, rng).items()}
+    for c, centre in enumerate(centres):
+        weights[f"{c}.0.centre"][0] += centre
+    parameters = Parameters(names, lower, upper, names[-1:] if kind == "periodic" else ())
+    return Flow(assemble(parameters, architecture, weights))
+
+
+def gaussian_flow(mean, covariance, names=None, lower=None, upper=None):
+    """An exact Gaussian, for closed forms. Bounds cut it off."""
+    mean, covariance = np.asarray(mean, float), np.asarray(covariance, float)
+    names = names or [f"p{i}" for i in range(len(mean))]
+    component = Component(order=tuple(range(len(mean))), layers=(Affine(), Triangular(start=0)))
+    sigma = np.sqrt(np.diag(covariance))
+    factor = np.linalg.cholesky(covariance / np.outer(sigma, sigma))
+    weights = {
+        "log_shares": np.zeros(1),
+        "0.0.centre": mean,
+        "0.0.scale": sigma,
+        "0.1.matrix": np.triu(np.linalg.inv(factor).T),
+    }
+    parameters = Parameters(names, lower, upper)
+    return Flow(assemble(parameters, Architecture(components=(component,)), weights))
