@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nfconstraint.errors import FormatError, InputError, NFConstraintError, TrainingError
 from nfconstraint.flow import Flow, load
+from nfconstraint.prior import Prior
 
 if TYPE_CHECKING:
     from nfconstraint.adapters.iminuit import NFConstraint
@@ -16,6 +17,7 @@ __all__ = [
     "InputError",
     "NFConstraint",
     "NFConstraintError",
+    "Prior",
     "TrainingError",
     "load",
 ]

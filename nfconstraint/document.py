@@ -29,6 +29,10 @@ class Validation(Record):
     mode_shift: float | None = Field(None, description="From the best fit, in σ; the largest")
     tail_error: float | None = Field(None, description="RMS error in Δχ² on widened draws")
     excluded_mass: float | None = Field(None, description="Share of draws with zero likelihood")
+    reference: str | None = Field(
+        None, description="What stood in for the likelihood, when a model was refitted to a model"
+    )
+    reference_error: float | None = Field(None, description="RMS error of that reference's Δχ²")
 
 
 class About(Record):
@@ -53,6 +57,16 @@ class Probe(Settings):
     log_prob: float
 
 
+class RecordedPrior(Settings):
+    """The Gaussian prior that the likelihood contained. It is already part of the density.
+
+    The tensors `prior_mean` and `prior_covariance` follow the order of `names`. On every other
+    parameter the prior was flat.
+    """
+
+    names: tuple[str, ...] = Field(max_length=MAX_PARAMETERS)
+
+
 class Document(About):
     """The description of a `.nfm` model."""
 
@@ -61,5 +75,6 @@ class Document(About):
     parameters: tuple[Parameter, ...] = Field(max_length=MAX_PARAMETERS)
     architecture: Architecture
     mode: tuple[float, ...] = Field(max_length=MAX_PARAMETERS)
+    prior: RecordedPrior | None = Field(None, description="Null when the author did not give it")
     probes: tuple[Probe, ...] = Field(min_length=1, max_length=MAX_PROBES)
-    checksum: str = Field(description="SHA-256 of the names, bounds, mode and tensors")
+    checksum: str = Field(description="SHA-256 of the names, prior names, bounds, mode, tensors")

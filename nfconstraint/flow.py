@@ -1,11 +1,12 @@
 """The object that users hold."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from nfconstraint import sampling, storage
@@ -14,6 +15,10 @@ from nfconstraint.document import About, Validation
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.model import Model
+from nfconstraint.parameters import Parameters
+from nfconstraint.prior import Gaussian, Prior, as_prior
+from nfconstraint.reshape import gaussian, history
+from nfconstraint.reshape.rename import rename
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,6 +27,19 @@ class Flow:
 
     model: Model
     """The internals, for adapters."""
+
+    @staticmethod
+    def from_gaussian(
+        mean: ArrayLike,
+        covariance: ArrayLike,
+        names: Iterable[str],
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        periodic: Iterable[str] = (),
+    ) -> "Flow":
+        """A Gaussian, cut off at the bounds and normalised inside them. An angle's is wrapped."""
+        parameters = Parameters(names, lower, upper, periodic)
+        return Flow(gaussian.build(Gaussian(parameters.names, mean, covariance), parameters))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -52,6 +70,11 @@ class Flow:
         return self.model.covariance
 
     @property
+    def prior(self) -> Prior | None:
+        """The Gaussian prior that the likelihood contained, if `with_prior` recorded it."""
+        return self.model.prior
+
+    @property
     def validation(self) -> Validation | None:
         """How well the model matched its likelihood on fresh draws."""
         return self.model.about.validation
@@ -76,6 +99,10 @@ class Flow:
             problem = error.errors()[0]
             raise InputError(f"metadata {problem['loc'][1]!r}: {problem['msg']}") from None
         return Flow(replace(self.model, about=about))
+
+    def with_prior(self, prior: Prior) -> "Flow":
+        """A copy that records the prior that its likelihood contained. The density is unchanged."""
+        return Flow(replace(self.model, prior=as_prior(prior)))
 
     def log_prob(self, x: Any) -> Any:
         """The log-density at one point (D,), at many (N, D), or at values given by name.
@@ -106,11 +133,21 @@ class Flow:
     ) -> Iterator[Floats]:
         """The throws of `sample`, at most `chunk_size` rows at a time."""
         return sampling.chunks(
-            sampling.blocks(self.model.density, sampling.generator(seed)),
+            gaussian.blocks(self.model, sampling.generator(seed)),
             len(self.names),
             sampling.checked_count(count, "the number of throws"),
             sampling.checked_count(chunk_size, "chunk_size", least=1),
         )
+
+    def gaussian(self) -> "Flow":
+        """The post-fit Gaussian: `mode` and `covariance`, with the same bounds and angles."""
+        model = self.model
+        result = gaussian.build(Gaussian(self.names, self.mode, self.covariance), model.parameters)
+        return Flow(history.derived(result, model, model.prior, "gaussian"))
+
+    def rename(self, names: Mapping[str, str]) -> "Flow":
+        """The same constraint with some parameters renamed, given as `{old: new}`."""
+        return Flow(rename(self.model, names))
 
     def save(self, path: PathLike) -> None:
         """Write a `.nfm` file. If that fails, a file already there stays as it was."""

@@ -13,6 +13,7 @@ from nfconstraint.density import Density
 from nfconstraint.document import About
 from nfconstraint.layers.base import require
 from nfconstraint.parameters import Parameters
+from nfconstraint.prior import Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Model:
     mode: Floats
     covariance: Floats
     about: About = field(default_factory=About)
+    prior: Prior | None = None
 
     def __post_init__(self) -> None:
         weights = MappingProxyType({name: frozen(w) for name, w in self.weights.items()})
@@ -32,6 +34,8 @@ class Model:
         object.__setattr__(self, "mode", frozen(self.mode))
         object.__setattr__(self, "covariance", frozen(self.covariance))
         self.architecture.check(self.parameters, self.weights)
+        if self.prior:
+            self.prior.check(self.parameters)
         size = len(self.parameters)
         require(self.mode.shape == (size,), "the mode does not have one value for each parameter")
         require(self.parameters.contains(self.mode), "the mode is outside the bounds")

@@ -11,12 +11,13 @@ from pydantic_core import from_json
 from safetensors import SafetensorError, safe_open
 
 from nfconstraint.arrays import Floats
-from nfconstraint.document import FORMAT_VERSION, About, Document, Parameter, Probe
+from nfconstraint.document import FORMAT_VERSION, About, Document, Parameter, Probe, RecordedPrior
 from nfconstraint.errors import FormatError, InputError
 from nfconstraint.files import PathLike, atomic_path
 from nfconstraint.layers.base import require
 from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
+from nfconstraint.prior import Prior
 
 METADATA_KEY = "nfconstraint"
 MAX_FILE_BYTES = 2**31
@@ -44,11 +45,12 @@ def write(model: Model, path: PathLike) -> None:
         ),
         architecture=model.architecture,
         mode=model.mode.tolist(),
+        prior=model.prior and RecordedPrior(names=model.prior.names),
         probes=tuple(
             Probe(point=point, log_prob=value)
             for point, value in zip(points.tolist(), model.density.log_prob(points), strict=True)
         ),
-        checksum=_checksum(parameters, model.mode, tensors),
+        checksum=_checksum(model, tensors),
     )
     text = document.model_dump_json()
     _parse(text)  # never write what cannot be read
@@ -78,7 +80,7 @@ def _read(path: Path) -> Model:
         raise FormatError(f"it is truncated, damaged or not a .nfm file ({error})") from None
     model = _model(document, tensors)
     require(
-        document.checksum == _checksum(model.parameters, model.mode, tensors),
+        document.checksum == _checksum(model, tensors),
         "it is damaged: its checksum does not match its contents",
     )
     _check_probes(model, document.probes)
@@ -114,7 +116,14 @@ def _parse(text: str) -> Document:
 
 
 def _model(document: Document, tensors: dict[str, Floats]) -> Model:
-    require("covariance" in tensors, "it has no covariance")
+    weights = dict(tensors)
+
+    def take(name: str) -> Floats:
+        require(name in weights, f"it has no {name}")
+        return weights.pop(name)
+
+    covariance, recorded = take("covariance"), document.prior
+    prior = recorded and Prior(recorded.names, take("prior_mean"), take("prior_covariance"))
     listed = document.parameters
     lower: list[Any] = [parameter.lower for parameter in listed]
     upper: list[Any] = [parameter.upper for parameter in listed]
@@ -123,24 +132,30 @@ def _model(document: Document, tensors: dict[str, Floats]) -> Model:
     return Model(
         parameters=Parameters([parameter.name for parameter in listed], lower, upper, periodic),
         architecture=document.architecture,
-        weights={name: value for name, value in tensors.items() if name != "covariance"},
+        weights=weights,
         mode=np.array(document.mode),
-        covariance=tensors["covariance"],
+        covariance=covariance,
         about=About(**document.model_dump(exclude=defining)),
+        prior=prior,
     )
 
 
 def _tensors(model: Model) -> dict[str, Floats]:
-    return {**model.weights, "covariance": model.covariance}
+    tensors = {**model.weights, "covariance": model.covariance}
+    if model.prior:
+        tensors |= {"prior_mean": model.prior.mean, "prior_covariance": model.prior.covariance}
+    return tensors
 
 
 def _finite(bound: float) -> float | None:
     return float(bound) if np.isfinite(bound) else None
 
 
-def _checksum(parameters: Parameters, mode: Floats, tensors: dict[str, Floats]) -> str:
-    digest = hashlib.sha256("\n".join(parameters.names).encode())
-    ranges = [parameters.lower, parameters.upper, parameters.is_periodic, mode]
+def _checksum(model: Model, tensors: dict[str, Floats]) -> str:
+    parameters = model.parameters
+    names = parameters.names + (model.prior.names if model.prior else ())
+    digest = hashlib.sha256("\n".join(names).encode())
+    ranges = [parameters.lower, parameters.upper, parameters.is_periodic, model.mode]
     for array in ranges + [tensors[name] for name in sorted(tensors)]:
         digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
     return digest.hexdigest()

@@ -1,0 +1,32 @@
+"""What a reshaped model says about where it came from."""
+
+from dataclasses import replace
+from typing import Any
+
+from nfconstraint.document import About
+from nfconstraint.model import Model
+from nfconstraint.prior import Prior
+
+
+def operations(model: Model) -> list[dict[str, Any]]:
+    """The steps that led to `model`, oldest first."""
+    steps = model.about.provenance.get("operations")
+    return [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
+
+
+def recorded(parent: Model, operation: str, **details: Any) -> About:
+    """The parent's description with one more step."""
+    steps = [*operations(parent), {"operation": operation, **details}]
+    provenance = {**parent.about.provenance, "operations": steps}
+    return parent.about.model_copy(update={"provenance": provenance})
+
+
+def derived(
+    result: Model, parent: Model, prior: Prior | None, operation: str, **details: Any
+) -> Model:
+    """`result` as a child of `parent`, whose validation is of another density and so is history."""
+    if parent.about.validation:
+        details["parent_validation"] = parent.about.validation.model_dump(exclude_none=True)
+    about = recorded(parent, operation, **details)
+    own = {"validation": result.about.validation}
+    return replace(result, prior=prior, about=about.model_copy(update=own))
