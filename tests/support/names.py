@@ -1,0 +1,27 @@
+"""Parameter names that formats, terminals and spreadsheets like to misread."""
+
+AWKWARD_NAMES = [
+    "flux_0",
+    "a,b",
+    'say "x"',
+    " two words ",
+    "stat[2]",
+    "stat_2_",
+    "stat(2)",
+    "ν_μ/ν_e",
+    "Δm²",
+    "=1+1",
+    "+x",
+    "-x",
+    "@SUM(A1)",
+    "'=quoted",
+    " =2",
+    "a;=3",
+    "1e5",
+    "#hash",
+    "[red]x[/bold]",
+    "log_prob",
+    "log prob_",
+    "throws",
+    "names",
+]
