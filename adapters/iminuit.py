@@ -1,0 +1,169 @@
+"""A flow as one more term of an iminuit cost."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from iminuit import Minuit
+from iminuit.cost import Cost, CostSum
+
+from nfconstraint import sampling
+from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
+from nfconstraint.adapters.iminuit_fit import Fit, Objective
+from nfconstraint.adapters.iminuit_function import as_cost, user_terms
+from nfconstraint.adapters.iminuit_start import check_names, common_limits, start_values
+from nfconstraint.arrays import Floats, frozen
+from nfconstraint.errors import InputError
+from nfconstraint.files import PathLike
+from nfconstraint.flow import Flow, as_flow
+
+__all__ = ["NFConstraint"]
+
+# The χ² of passing a bound, and of each σ beyond it. Minuit only moves downhill, so the step keeps
+# it inside even when it has lost the limit; the slope leads it back from a start outside.
+OUTSIDE_STEP = 1e4
+OUTSIDE_SLOPE = 1e4
+
+
+class NFConstraint(Cost):
+    """The Δχ² of a flow, `-2 (log q(x) - log q(mode))`, which adds to any cost by name.
+
+    `auxiliary` is the upstream pseudo-data; `asimov` and `toy` set it.
+    """
+
+    # Minuit picks up methods named `hessian` and `g2`, and misreads the first once a parameter is
+    # fixed or near a limit. So there are none, and `Fit` brings in the Hessian another way.
+
+    def __init__(self, flow: Flow | PathLike, *, auxiliary: Any = None) -> None:
+        self._flow = flow = as_flow(flow)
+        parameters = flow.model.parameters
+        self._auxiliary = None
+        if auxiliary is not None:
+            self._auxiliary = frozen(parameters.as_points(auxiliary, "auxiliary"))
+            if self._auxiliary.ndim != 1 or np.isinf(self._auxiliary).any():
+                raise InputError("auxiliary must be one finite number for each parameter")
+        self._evaluator = evaluator(flow)
+        self._peak = flow.log_prob(flow.mode)
+        self._sigma = np.sqrt(np.diag(flow.covariance))
+        self._lower, self._upper = parameters.limits
+        bounded = np.isfinite(parameters.limits).any(axis=0)
+        self._bounded = bool(bounded.any())
+        ranges = zip(self._lower.tolist(), self._upper.tolist(), strict=True)
+        limits = [pair if has else None for pair, has in zip(ranges, bounded, strict=True)]
+        super().__init__(dict(zip(flow.names, limits, strict=True)), 0)
+
+    @property
+    def flow(self) -> Flow:
+        return self._flow
+
+    @property
+    def auxiliary(self) -> Floats:
+        """The upstream pseudo-data, in units of σ. Zero stands for what was observed."""
+        return frozen(np.zeros(self.npar)) if self._auxiliary is None else self._auxiliary
+
+    @property
+    def start(self) -> dict[str, float]:
+        """The upstream best fit by name, to pass to `Minuit`."""
+        return dict(zip(self._flow.names, self._flow.mode.tolist(), strict=True))
+
+    def minuit(
+        self,
+        cost: Callable[..., Any] | None = None,
+        /,
+        *values: Any,
+        name: Sequence[str] | None = None,
+        grad: Callable[..., Any] | None = None,
+        errordef: float | None = None,
+        free: Iterable[str] = (),
+        **start: float,
+    ) -> Minuit:
+        """A `Minuit` for `cost` plus this constraint, with start values, steps and limits set.
+
+        `values`, `name`, `grad` and `start` describe `cost` alone, and mean what they do for
+        `Minuit`; only the parameters that no flow constrains need start values. `errordef` is that
+        of a plain function: 1 for a χ², which is the default, or 0.5 for a negative log-likelihood.
+        `free` confirms that names which look like misspellings are separate parameters.
+        """
+        own, by_position = user_terms(cost, values, name, grad, errordef)
+        constraints = [term for term in (*own, self) if isinstance(term, NFConstraint)]
+        if len({id(constraint.flow) for constraint in constraints}) < len(constraints):
+            raise InputError("the cost already holds this constraint, which would count it twice")
+        modes = {key: value for each in constraints for key, value in each.start.items()}
+        objective = Objective(*own, self)
+        limits = common_limits(objective)
+        check_names([term for term in own if term not in constraints], modes, free)
+        fit = Fit(objective, start_values(limits, modes, by_position, start), limits)
+        for constraint in constraints:
+            fit.errors[list(constraint.flow.names)] = constraint._sigma
+        return fit
+
+    def asimov(self, truth: Any = None) -> "NFConstraint":
+        """The constraint that upstream data without fluctuations would give.
+
+        `truth` holds every parameter's true value, as an array or by name, such as `Minuit.values`.
+        The default is the upstream best fit.
+        """
+        return NFConstraint(self._flow, auxiliary=self._expected(truth))
+
+    def toy(self, truth: Any = None, *, seed: sampling.Seed = None) -> "NFConstraint":
+        """The constraint of one upstream pseudo-experiment. `truth` is as for `asimov`."""
+        noise = sampling.generator(seed).standard_normal(self.npar)
+        return NFConstraint(self._flow, auxiliary=self._expected(truth) + noise)
+
+    def _expected(self, truth: Any) -> Floats:
+        parameters = self._flow.model.parameters
+        if isinstance(truth, int):
+            raise InputError(f"the true values come first; for a seed, write seed={truth}")
+        point = self._flow.mode if truth is None else parameters.as_points(truth, "the true values")
+        if point.ndim == 1 and (outside := (point < self._lower) | (point > self._upper)).any():
+            raise InputError(f"the true value is outside the bounds of {parameters.quote(outside)}")
+        return expected_auxiliary(self._flow, point)
+
+    def __add__(self, other: Any) -> CostSum:
+        return CostSum(self, as_cost(other))
+
+    def __radd__(self, other: Any) -> CostSum:
+        return CostSum(as_cost(other), self)
+
+    def __getstate__(self) -> tuple[Flow, Floats | None]:
+        return self._flow, self._auxiliary
+
+    def __setstate__(self, state: tuple[Flow, Floats | None]) -> None:
+        NFConstraint.__init__(self, state[0], auxiliary=state[1])
+
+    def __repr__(self) -> str:
+        return f"NFConstraint({self._flow!r})"
+
+    def _ndata(self) -> int:
+        return self.npar
+
+    def _has_grad(self) -> bool:
+        return True
+
+    def _value(self, args: Any) -> float:
+        x, beyond = self._nearest_inside(args)
+        value = 2 * (self._peak - self._evaluator.value(x, self._auxiliary))
+        if beyond is None:
+            return value
+        return value + OUTSIDE_STEP + OUTSIDE_SLOPE * float(abs(beyond).sum())
+
+    def _grad(self, args: Any) -> Floats:
+        x, beyond = self._nearest_inside(args)
+        gradient = -2 * self._evaluator.value_and_gradient(x, self._auxiliary)[1]
+        if beyond is None:
+            return gradient
+        return np.where(beyond == 0, gradient, OUTSIDE_SLOPE * np.sign(beyond) / self._sigma)
+
+    def _curvature(self, args: Any) -> Floats:
+        return -2 * self._evaluator.hessian(self._nearest_inside(args)[0], self._auxiliary)
+
+    def _nearest_inside(self, args: Any) -> tuple[Floats, Floats | None]:
+        """The nearest point within the bounds, and how many σ `args` is beyond it, if at all."""
+        # Minuit passes a single array when it was started with one.
+        x = np.asarray(args, dtype=np.float64).ravel()
+        if x.shape != self._sigma.shape:
+            raise InputError(f"the constraint takes {self.npar} values, not {len(x)}")
+        if not (self._bounded and np.count_nonzero((x < self._lower) | (x > self._upper))):
+            return x, None
+        inside = np.clip(x, self._lower, self._upper)
+        return inside, (x - inside) / self._sigma
