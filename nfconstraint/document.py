@@ -77,4 +77,4 @@ class Document(About):
     mode: tuple[float, ...] = Field(max_length=MAX_PARAMETERS)
     prior: RecordedPrior | None = Field(None, description="Null when the author did not give it")
     probes: tuple[Probe, ...] = Field(min_length=1, max_length=MAX_PROBES)
-    checksum: str = Field(description="SHA-256 of the names, prior names, bounds, mode, tensors")
+    checksum: str = Field(description="SHA-256 of the names and of the defining numbers")

@@ -155,8 +155,12 @@ def _checksum(model: Model, tensors: dict[str, Floats]) -> str:
     parameters = model.parameters
     names = parameters.names + (model.prior.names if model.prior else ())
     digest = hashlib.sha256("\n".join(names).encode())
-    ranges = [parameters.lower, parameters.upper, parameters.is_periodic, model.mode]
-    for array in ranges + [tensors[name] for name in sorted(tensors)]:
+    numbers: list[Any] = [parameters.lower, parameters.upper, parameters.is_periodic, model.mode]
+    numbers.append([model.architecture.log_mass])
+    for component in model.architecture.components:
+        walls = np.array([(w.lower, w.upper) for w in component.walls], float).reshape(-1, 2)
+        numbers += [component.order, np.where(np.isnan(walls), [-np.inf, np.inf], walls)]
+    for array in numbers + [tensors[name] for name in sorted(tensors)]:
         digest.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
     return digest.hexdigest()
 
