@@ -1,0 +1,71 @@
+"""Every change that importing the adapter makes to pyhf itself."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import pyhf
+from pyhf.infer.intervals import upper_limits
+from pyhf.optimize.mixins import OptimizerMixin
+from scipy import optimize
+
+from nfconstraint.adapters import pyhf_minimise
+from nfconstraint.arrays import Array, namespace
+
+
+@cache
+def install() -> None:
+    # Importing pyhf's JAX backend switches JAX to float64, so it is mended only once it is chosen.
+    pyhf.events.subscribe("change_backend::after")(_mend_backend)
+    _mend_backend()
+    upper_limits.toms748 = _toms748
+    upper_limits.upper_limit = _with_level(upper_limits.upper_limit)
+    stock = OptimizerMixin.minimize
+
+    @wraps(stock)
+    def minimize(*args: Any, **options: Any) -> Any:
+        return pyhf_minimise.minimize(stock, *args, **options)
+
+    OptimizerMixin.minimize = minimize
+
+
+def _mend_backend() -> None:
+    if pyhf.tensorlib.name in ("numpy", "jax"):
+        type(pyhf.tensorlib).percentile = _percentile
+
+
+def _percentile(
+    self: Any, tensor_in: Array, q: Array, axis: int | None = None, interpolation: str = "linear"
+) -> Array:
+    """Toy calculations end here, and NumPy and JAX have renamed `interpolation`."""
+    tensor = self.astensor(tensor_in)
+    return namespace(tensor).percentile(tensor, q, axis=axis, method=interpolation)
+
+
+def _toms748(function: Callable[..., Array], *args: Any, **options: Any) -> float:
+    """The scan for an upper limit keeps its points in a dict, where a JAX array cannot be a key."""
+    return optimize.toms748(lambda *point: float(function(*point)), *args, **options)
+
+
+def _with_level(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Without a `scan`, pyhf ignores `level` and gives the 95% limit."""
+
+    @wraps(stock)
+    def upper_limit(
+        data: Any,
+        model: Any,
+        scan: Any = None,
+        level: float = 0.05,
+        return_results: bool = False,
+        **options: Any,
+    ) -> Any:
+        if scan is not None:
+            return stock(data, model, scan, level, return_results, **options)
+        bounds = model.config.suggested_bounds()[
+            model.config.par_slice(model.config.poi_name).start
+        ]
+        return upper_limits.toms748_scan(
+            data, model, *bounds, level, from_upper_limit_fn=return_results, **options
+        )
+
+    return upper_limit
