@@ -27,7 +27,8 @@ class Validation(Record):
     gaussian_ress: float | None = Field(None, description="The same for the post-fit Gaussian")
     log_evidence: float | None = Field(None, description="ln of the integral of the likelihood")
     mode_shift: float | None = Field(None, description="From the best fit, in σ; the largest")
-    tail_error: float | None = Field(None, description="RMS error in Δχ² on widened draws")
+    tail_error: float | None = Field(None, description="RMS error in Δχ² near profiles, to 5σ")
+    missed_mass: float | None = Field(None, description="Share of L that wider draws found uncovered")
     excluded_mass: float | None = Field(None, description="Share of draws with zero likelihood")
     reference: str | None = Field(
         None, description="What stood in for the likelihood, when a model was refitted to a model"

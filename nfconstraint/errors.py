@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class NFConstraintError(Exception):
@@ -18,6 +19,11 @@ class FormatError(InputError):
 
 class TrainingError(NFConstraintError, RuntimeError):
     """Training did not give a model that can be trusted."""
+
+    def __init__(self, message: str, flow: Any = None) -> None:
+        super().__init__(message)
+        self.flow = flow
+        """The model that failed validation, if training got that far."""
 
 
 class MissingExtraError(NFConstraintError, ImportError):

@@ -1,6 +1,7 @@
 """Parameter names and ranges."""
 
 import difflib
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -36,7 +37,7 @@ def as_floats(values: ArrayLike, what: str) -> Floats:
         if array.dtype.kind == "c":
             raise TypeError("got complex numbers")
         array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{what} must be an array of real numbers: {error}") from None
     if np.isnan(array).any():
         place = f" at index {np.argwhere(np.isnan(array))[0].tolist()}" if array.ndim else ""
@@ -78,7 +79,10 @@ class Parameters:
         if (empty := self.lower >= self.upper).any():
             raise InputError(f"the lower bound is not below the upper for {self.quote(empty)}")
         self.is_periodic = np.isin(np.arange(len(self)), self.positions(periodic))
-        if (endless := self.is_periodic & np.isinf(self.upper - self.lower)).any():
+        self.is_periodic.flags.writeable = False
+        with np.errstate(over="ignore"):  # C++ programs give ±DBL_MAX for no bound
+            self.period = frozen(np.where(self.is_periodic, self.upper - self.lower, 0))
+        if (endless := np.isinf(self.period)).any():
             raise InputError(f"periodic parameters need both bounds: {self.quote(endless)}")
 
     def _bounds(self, given: Any, missing: float, side: str) -> Floats:
@@ -128,8 +132,9 @@ class Parameters:
 
     def contains(self, points: Floats) -> NDArray[np.bool_]:
         """Whether each point is finite and within the limits, the limits themselves included."""
-        lower, upper = self.limits
-        return ((points >= lower) & (points <= upper) & np.isfinite(points)).all(axis=-1)
+        # Only comparisons, so that JAX can trace it.
+        lower, upper = np.clip(self.limits, -sys.float_info.max, sys.float_info.max)
+        return ((points >= lower) & (points <= upper)).all(axis=-1)
 
     def wrap(self, points: Floats) -> Floats:
         """`points` with every periodic parameter brought into its range."""
@@ -137,6 +142,12 @@ class Parameters:
         lower, upper = self.lower[angles], self.upper[angles]
         wrapped[..., angles] = lower + (wrapped[..., angles] - lower) % (upper - lower)
         return wrapped
+
+    def separation(self, origin: Floats, points: Floats) -> Floats:
+        """`points - origin`, going the short way round in each periodic parameter."""
+        way, period = points - origin, (self.upper - self.lower)[self.is_periodic]
+        way[..., self.is_periodic] -= period * np.round(way[..., self.is_periodic] / period)
+        return way
 
     def as_points(self, given: Any, what: str = "the points") -> Floats:
         """An array of shape (D,) or (N, D), from an array or from anything indexed by name."""

@@ -1,0 +1,122 @@
+"""Calling the user's function: the one place that knows its sign, shapes and failures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError, NFConstraintError, TrainingError
+from nfconstraint.parameters import Parameters
+
+
+class LikelihoodRaisedError(TrainingError):
+    """The user's function raised an exception."""
+
+
+class Evaluation(NamedTuple):
+    log_likelihood: Floats
+    """ln L. It is -inf where L is zero, and NaN where the function gave NaN."""
+    gradient: Floats | None
+    calls: int
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    parameters: Parameters
+    function: Callable[[Floats], Any]
+    factor: float
+    """Turns the function's value into ln L."""
+    gradient: Callable[[Floats], Any] | bool
+    vectorized: bool
+    gradient_vectorized: bool = False
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.gradient)
+
+    def settled(self, point: Floats) -> "Likelihood":
+        """Find out whether a separate gradient takes batches as the function does.
+
+        `vectorized` speaks of the function, and one-point gradients often come with it.
+        """
+        if not (self.vectorized and callable(self.gradient)):
+            return self
+        batch = np.tile(point, (3 if len(point) == 2 else 2, 1))
+        try:
+            fits = np.shape(self.gradient(batch)) == batch.shape
+        except Exception:
+            fits = False
+        return replace(self, gradient_vectorized=fits)
+
+    def __call__(self, points: Floats, gradients: bool = False) -> Evaluation:
+        inside = self.parameters.contains(points)
+        values = np.full(len(points), -np.inf)
+        slopes = np.zeros(points.shape) if gradients else None
+        points = self.parameters.wrap(np.where(inside[:, None], points, 0.0))
+        if inside.any():
+            paired = self.gradient is True
+            found, found_slopes = self._call(self.function, points[inside], self.vectorized, paired)
+            values[inside] = self.factor * self._shaped(found, (inside.sum(),), "likelihood")
+            wanted = inside if paired else np.isfinite(values)
+            if slopes is not None and wanted.any():
+                if callable(self.gradient):
+                    batched = self.gradient_vectorized
+                    found_slopes, _ = self._call(self.gradient, points[wanted], batched, False)
+                shape = points[wanted].shape
+                slopes[wanted] = self.factor * self._shaped(found_slopes, shape, "gradient")
+        if (infinite := values == np.inf).any():
+            raise TrainingError(
+                f"the likelihood is unbounded: ln L is +inf at {self.describe(points[infinite][0])}"
+            )
+        return Evaluation(values, slopes, int(inside.sum()))
+
+    def _call(
+        self, function: Callable[[Floats], Any], points: Floats, batched: bool, paired: bool
+    ) -> tuple[Any, Any]:
+        results = [self._once(function, part) for part in ([points] if batched else points)]
+        if paired and not all(isinstance(r, tuple | list) and len(r) == 2 for r in results):
+            raise InputError("with gradient=True the function must return (value, gradient)")
+        if batched:
+            return results[0] if paired else (results[0], None)
+        return tuple(zip(*results, strict=True)) if paired else (results, None)
+
+    def _once(self, function: Callable[[Floats], Any], points: Floats) -> Any:
+        try:
+            # Copies both ways: C++ bindings often write into their argument or reuse a buffer.
+            with np.errstate(all="ignore"):  # far draws overflow, and NaN is dealt with
+                return _copied(function(points.copy()))
+        except NFConstraintError:
+            raise
+        except Exception as error:
+            if points.ndim == 1:
+                place = f"at {self.describe(points)}"
+            else:
+                place = f"on a batch of shape {points.shape} from {self.describe(points[0])}"
+            raise LikelihoodRaisedError(
+                f"the likelihood raised {type(error).__name__}: {error} ({place})"
+            ) from error
+
+    def _shaped(self, result: Any, shape: tuple[int, ...], what: str) -> Floats:
+        try:
+            array = np.asarray(result)
+        except ValueError:
+            raise InputError(f"the {what} returned values of uneven shape") from None
+        if array.dtype.kind not in "fiu":
+            raise InputError(f"the {what} must return real numbers, not {array.flat[0]!r}")
+        if np.squeeze(array).shape != tuple(n for n in shape if n != 1):
+            raise InputError(
+                f"the {what} returned shape {array.shape} for {shape[0]} points, not {shape}"
+            )
+        return array.reshape(shape).astype(np.float64)
+
+    def describe(self, point: Floats, most: int = 12) -> str:
+        pairs = [f"{n}={x:.8g}" for n, x in zip(self.parameters.names, point, strict=True)]
+        return ", ".join(pairs[:most]) + (", ..." if len(pairs) > most else "")
+
+
+def _copied(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_copied, result))
+    return result.copy() if isinstance(result, np.ndarray | list) else result

@@ -1,0 +1,60 @@
+"""Regression of ln q on ln L, on any array library.
+
+Every call gives the exact ln L, so the model is fitted to it directly, up to a constant. Near a
+good model twice the loss is the variance of ln(L/q), which is 1 - rESS.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+from nfconstraint.arrays import Array, namespace
+
+HUBER = 0.5
+GRADIENT_WEIGHT = 1.5
+# How far below the bulk, in ln L, a point still counts half.
+TAIL_DEPTH = 8.0
+
+
+def _huber(square: Array) -> Array:
+    return HUBER**2 * (namespace(square).sqrt(1 + square / HUBER**2) - 1)
+
+
+def regression_loss(
+    log_q: Array,
+    rows: Mapping[str, Array],
+    gradient_error: Array | None = None,
+    fixed: Callable[[Array], Array] = lambda x: x,
+) -> Array:
+    """The mean loss over `rows`, whose ln L is measured from the best fit.
+
+    `gradient_error` is in whitened coordinates. `fixed` hides a value from differentiation.
+    """
+    xp, size = namespace(log_q), rows["points"].shape[1]
+    possible = xp.isfinite(rows["log_likelihood"])
+    log_likelihood = xp.where(possible, rows["log_likelihood"], 0.0)
+    residual = log_q - log_likelihood
+    offset = fixed(_robust_mean(residual, rows["weight"] * possible))
+
+    # A point that is far below the bulk in both the model and the likelihood hardly matters.
+    bulk = size / 2 + 3 * math.sqrt(size / 2) + TAIL_DEPTH
+    depth = xp.maximum(-xp.maximum(log_likelihood, fixed(log_q) - offset) - bulk, 0.0)
+    weight = rows["weight"] * possible / (1 + (depth / TAIL_DEPTH) ** 2)
+    misfit = _huber((residual - offset) ** 2)
+    if gradient_error is not None:
+        squares = xp.sum(gradient_error**2, axis=1)
+        misfit = misfit + 3 * GRADIENT_WEIGHT * rows["has_gradient"] * _huber(squares / 3)
+
+    # Where the likelihood is zero, the loss is the model's mass, by importance sampling.
+    log_ratio = log_q - rows["log_proposal"]
+    mass = xp.exp(xp.minimum(log_ratio, 0.0)) + xp.maximum(log_ratio, 0.0)
+    return xp.mean(weight * misfit + xp.where(possible, 0.0, mass))
+
+
+def _robust_mean(values: Array, weight: Array) -> Array:
+    """The constant that minimises the Huber loss, by reweighting from the median."""
+    xp = namespace(values)
+    centre = xp.sort(xp.where(weight > 0, values, xp.inf))[xp.sum(weight > 0) // 2]
+    for _ in range(3):
+        pull = weight / xp.sqrt(1 + ((values - centre) / HUBER) ** 2)
+        centre = xp.sum(pull * values) / xp.sum(pull)
+    return centre

@@ -1,0 +1,97 @@
+"""A worker's task: draw from a checkpoint, and evaluate the likelihood there."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nfconstraint.arrays import Floats
+from nfconstraint.density import Density
+from nfconstraint.training.likelihood import Likelihood
+
+PROFILE_SIGMAS = 6.0
+
+
+class Kind(IntEnum):
+    PLAIN = 0
+    """From the checkpoint itself."""
+    WIDE = 1
+    """With the non-linear block widened, to train the tails rather than extrapolate them."""
+    PROFILE = 2
+    """Near the ridge that one parameter's profile follows.
+
+    A minimiser works there, at the centre of all the other parameters, where in many dimensions
+    no ordinary draw ever falls.
+    """
+
+
+@dataclass(frozen=True)
+class Proposal:
+    density: Density
+    nonlinear: int
+    """How many leading base coordinates belong to the non-linear block."""
+    factor: Floats
+    """Row `i` is the direction in base space along which parameter `i` rises fastest."""
+    interest: Floats
+    """The chance of each parameter to be the one whose profile is followed."""
+    shares: tuple[float, float, float]
+    """The chance of each `Kind`."""
+    narrowing: float = 1.0
+
+    @property
+    def widening(self) -> float:
+        return 1 + min(1.0, 1.6 / np.sqrt(self.nonlinear))
+
+
+class Batch(NamedTuple):
+    points: Floats
+    log_likelihood: Floats
+    gradient: Floats | None
+    log_proposal: Floats
+    """The density that each point was drawn from."""
+    log_checkpoint: Floats
+    kind: NDArray[np.int64]
+    calls: int
+
+
+def draw_batch(
+    likelihood: Likelihood, proposal: Proposal, count: int, seed: int, gradients: bool
+) -> Batch:
+    rng, density = np.random.default_rng(seed), proposal.density
+    size = len(density.parameters)
+    kind = rng.choice(len(Kind), count, p=proposal.shares)
+    centre, spread = np.zeros((count, size)), np.ones((count, size))
+    spread[:, : proposal.nonlinear] = proposal.narrowing
+    spread[kind == Kind.WIDE, : proposal.nonlinear] *= proposal.widening
+    on_ridge = np.flatnonzero(kind == Kind.PROFILE)
+    followed = rng.choice(size, len(on_ridge), p=proposal.interest)
+    distance = proposal.narrowing * PROFILE_SIGMAS * rng.uniform(-1, 1, len(on_ridge))
+    centre[on_ridge] = distance[:, None] * proposal.factor[followed]
+    spread[on_ridge] *= rng.uniform(0.05, 1.0, (len(on_ridge), 1))
+
+    noise = rng.standard_normal((count, size))
+    base = centre + spread * noise
+    with np.errstate(all="ignore"):
+        points = density.from_base(base)
+        inside = density.parameters.contains(points)
+        points, base, noise, spread = points[inside], base[inside], noise[inside], spread[inside]
+        log_checkpoint = density.log_prob(points)
+    reweighting = ((base**2 - noise**2) / 2 - np.log(spread)).sum(axis=1)
+    found = likelihood(points, gradients)
+    return Batch(
+        points,
+        found.log_likelihood,
+        found.gradient,
+        log_checkpoint + reweighting,
+        log_checkpoint,
+        kind[inside],
+        found.calls,
+    )
+
+
+def joined(batches: list[Batch]) -> Batch:
+    *columns, calls = zip(*batches, strict=True)
+    arrays = [None if column[0] is None else np.concatenate(column) for column in columns]
+    return Batch(*arrays, sum(calls))  # type: ignore[arg-type, call-arg]

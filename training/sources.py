@@ -1,0 +1,142 @@
+"""The arguments of a `Target`, taken from another fitting package's objects."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError, needs_extra
+
+
+class _FreeParameters:
+    """A function of all parameters, seen as a function of the free ones."""
+
+    def __init__(self, function: Callable[[Floats], Any], values: Floats, free: Any) -> None:
+        self._function, self._values, self._free = function, values, free
+
+    def __call__(self, x: Floats) -> Any:
+        point = self._values.copy()
+        point[self._free] = x
+        return self._function(point)
+
+
+def minuit_arguments(minuit: Any) -> dict[str, Any]:
+    free = ~np.array(minuit.fixed, bool)
+    if not free.any():
+        raise InputError("every parameter of the Minuit object is fixed")
+    values, limits = np.array(minuit.values), np.array(minuit.limits)[free]
+    # Minuit's own wrapper cannot be sent to workers with a lambda inside, so take it apart.
+    cost, gradient, takes_array = minuit.fcn._fcn, minuit.fcn._grad, minuit.fcn._array_call
+    to_chi2 = 1 / minuit.errordef
+
+    def call(function: Callable[..., Any], x: Floats) -> Floats:
+        return to_chi2 * np.asarray(function(x) if takes_array else function(*x))
+
+    arguments = {
+        "chi2": _FreeParameters(lambda x: call(cost, x), values, free),
+        "names": np.array(minuit.parameters)[free].tolist(),
+        "start": values[free],
+        "lower": limits[:, 0],
+        "upper": limits[:, 1],
+    }
+    if gradient is not None:
+        arguments["gradient"] = _FreeParameters(lambda x: call(gradient, x)[free], values, free)
+    if minuit.valid:
+        arguments["best_fit"] = values[free]
+        if minuit.accurate and minuit.covariance is not None:
+            covariance = np.array(minuit.covariance)[np.ix_(free, free)]
+            if (np.diag(covariance) > 0).all():  # not so if a parameter was released since
+                arguments["covariance"] = covariance
+    return arguments
+
+
+def pyhf_arguments(workspace: Any, measurement: str | None) -> dict[str, Any]:
+    with needs_extra("pyhf"):
+        import pyhf
+    try:
+        if not isinstance(workspace, pyhf.Workspace):
+            workspace = pyhf.Workspace(workspace)
+        likelihood = _WorkspaceLikelihood(workspace, measurement)
+        config = likelihood.model().config
+    except (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"not a usable pyhf workspace: {reason:.300}") from error
+    free = ~np.array(config.suggested_fixed(), bool)
+    bounds = np.array(config.suggested_bounds(), float)[free]
+    return {
+        "log_likelihood": likelihood,
+        "gradient": True,
+        "vectorized": True,
+        "names": np.array(config.par_names)[free].tolist(),
+        "start": np.array(config.suggested_init(), float)[free],
+        "lower": bounds[:, 0],
+        "upper": bounds[:, 1],
+    }
+
+
+def _pyhf_errors(pyhf: Any) -> list[type[Exception]]:
+    """pyhf's exceptions share no base class."""
+    found = vars(pyhf.exceptions).values()
+    return [kind for kind in found if isinstance(kind, type) and issubclass(kind, Exception)]
+
+
+class _WorkspaceLikelihood:
+    """ln L and its gradient for batches. Each process compiles its own copy when first called."""
+
+    BATCH = 32
+
+    def __init__(self, workspace: Any, measurement: str | None) -> None:
+        self._workspace, self._measurement = workspace, measurement
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._workspace, self._measurement)
+
+    def model(self) -> Any:
+        # A background-only workspace names a parameter of interest that it does not have.
+        return self._workspace.model(measurement_name=self._measurement, poi_name=None)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import jax
+
+        with _pyhf_on_jax():
+            model = self.model()
+            data = np.array(self._workspace.data(model), float)
+            start = jax.numpy.array(model.config.suggested_init(), float)
+            free = np.flatnonzero(~np.array(model.config.suggested_fixed(), bool))
+
+            def log_likelihood(x: Any) -> Any:
+                return model.logpdf(start.at[free].set(x), data)[0]
+
+            batched = jax.jit(jax.vmap(jax.value_and_grad(log_likelihood)))
+            return batched.lower(np.zeros((self.BATCH, len(free)))).compile()
+
+    def __call__(self, points: Floats) -> tuple[Floats, Floats]:
+        import jax
+
+        padded = np.pad(points, ((0, -len(points) % self.BATCH), (0, 0)), mode="edge")
+        compiled = self._compiled
+        with jax.enable_x64():
+            parts = [compiled(part) for part in np.split(padded, len(padded) // self.BATCH)]
+        values, gradients = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return values[: len(points)], gradients[: len(points)]
+
+
+@contextmanager
+def _pyhf_on_jax() -> Iterator[None]:
+    """Borrow pyhf's JAX backend, and leave the user's global settings as they were."""
+    import jax
+    import pyhf
+
+    backend, optimiser = pyhf.get_backend()
+    was_double = jax.config.jax_enable_x64
+    try:
+        with jax.enable_x64():
+            pyhf.set_backend("jax", optimiser, precision="64b")
+            yield
+    finally:
+        pyhf.set_backend(backend, optimiser)
+        jax.config.update("jax_enable_x64", was_double)

@@ -1,0 +1,121 @@
+"""The verdict on a model, from draws that it was never fitted to."""
+
+import numpy as np
+from scipy import special, stats
+
+from nfconstraint.arrays import Floats
+from nfconstraint.document import Validation
+from nfconstraint.errors import TrainingError
+from nfconstraint.model import Model
+from nfconstraint.training.curvature import Peak
+from nfconstraint.training.likelihood import Likelihood
+from nfconstraint.training.proposals import Batch, Kind
+
+MAX_MISSED_MASS = 0.05
+MAX_EXCLUDED_MASS = 0.1
+MAX_PARETO_K = 0.7
+# A draw this far above the best fit, in ln L, cannot belong to the same peak.
+ABOVE_PEAK = 30.0
+TAIL_CHI2 = 25.0
+
+
+def relative_ess(log_weights: Floats) -> float:
+    if not np.isfinite(log_weights).any():
+        return 0.0
+    weights = np.exp(log_weights - log_weights.max())
+    return min(1.0, float(weights.mean() ** 2 / np.mean(weights**2)))
+
+
+def pareto_k(log_weights: Floats) -> float | None:
+    """The shape of a generalised Pareto fit to the largest weights."""
+    count = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
+    largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
+    excess = largest[1:] - largest[0]
+    if count < 10 or np.median(excess) < 1e-9:
+        return None
+    return float(stats.genpareto.fit(excess / np.median(excess), 0.2, floc=0, scale=1.0)[0])
+
+
+def check_peak(likelihood: Likelihood, batch: Batch, peak: Peak) -> None:
+    if (above := batch.log_likelihood + peak.cost > ABOVE_PEAK).any():
+        i = np.nanargmax(np.where(above, batch.log_likelihood, -np.inf))
+        raise TrainingError(
+            f"ln L is {batch.log_likelihood[i] + peak.cost:.4g} above the best fit at "
+            f"{likelihood.describe(batch.points[i])}. Either the likelihood is unbounded and needs "
+            "bounds, or it has a higher peak: add a row of start near that point"
+        )
+
+
+def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
+    """`batch` was drawn from `model` itself."""
+    log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
+    log_weights = log_likelihood - batch.log_checkpoint
+    plain = batch.kind == Kind.PLAIN
+    own = log_weights[plain]
+    if not np.isfinite(own).any():
+        raise TrainingError("the likelihood is zero at every draw from the trained model")
+    log_evidence = float(special.logsumexp(own) - np.log(len(own)))
+    weights, ress = np.exp(own - log_evidence), relative_ess(own)
+    influence = ress * (2 * weights - ress * weights**2)
+
+    # rESS cannot see mass where the model has none; the wider draws can.
+    wide = batch.kind == Kind.WIDE
+    density, ratio = batch.log_checkpoint[wide], log_weights[wide] - log_evidence
+    excess = np.maximum(np.exp(np.minimum(ratio, 500.0)) - 3, 0.0)
+    missed = excess * np.exp(density - batch.log_proposal[wide])
+
+    true_chi2 = -2 * (log_likelihood + peaks[0].cost)
+    model_chi2 = -2 * (batch.log_checkpoint - model.density.log_prob(model.mode[None])[0])
+    quoted = (batch.kind == Kind.PROFILE) & (true_chi2 < TAIL_CHI2 + len(model.mode) / 4)
+    errors = (model_chi2 - true_chi2)[quoted]
+    shift = min(
+        abs(model.parameters.separation(p.point, model.mode) / p.sigma).max() for p in peaks
+    )
+    return Validation(
+        ress=ress,
+        ress_error=float(influence.std() / np.sqrt(len(own))),
+        draws=len(own),
+        pareto_k=pareto_k(own),
+        gaussian_ress=_gaussian_ress(
+            model, batch.points[plain], batch.log_checkpoint[plain], weights, peaks[0]
+        ),
+        log_evidence=log_evidence,
+        mode_shift=float(shift),
+        tail_error=float(np.sqrt(np.mean(errors**2))) if len(errors) else None,
+        excluded_mass=float(np.isinf(own).mean()),
+        missed_mass=float(min(1.0, missed.mean())) if wide.any() else None,
+    )
+
+
+def _gaussian_ress(
+    model: Model, points: Floats, log_q: Floats, weights: Floats, peak: Peak
+) -> float:
+    """From the model's draws, which reach the places that the Gaussian's own would miss."""
+    factor = np.linalg.cholesky(peak.correlation)
+    pulls = np.linalg.solve(
+        factor, (model.parameters.separation(peak.point, points) / peak.sigma).T
+    )
+    volume = np.log(np.sqrt(2 * np.pi) * peak.sigma * np.diag(factor)).sum()
+    log_gaussian = -0.5 * (pulls**2).sum(axis=0) - volume
+    log_sum = special.logsumexp(log_q - log_gaussian, b=weights**2)
+    return float(min(1.0, np.exp(np.log(len(points)) - log_sum)))
+
+
+def complaint(validation: Validation, min_ress: float) -> str | None:
+    """Why the model should not be handed over, if it should not."""
+    if min_ress == 0:
+        return None
+    ress, k = validation.ress, validation.pareto_k
+    if ress - validation.ress_error < min_ress:
+        return (
+            f"its rESS is {ress:.1%} ± {validation.ress_error:.1%}, against min_ress={min_ress:g}"
+        )
+    if (validation.missed_mass or 0) > MAX_MISSED_MASS:
+        return f"it misses about {validation.missed_mass:.0%} of the likelihood's mass"
+    if (validation.excluded_mass or 0) > MAX_EXCLUDED_MASS:
+        return f"the likelihood is zero or NaN at {validation.excluded_mass:.0%} of its draws"
+    if k is not None and k > MAX_PARETO_K and ress < 0.8:
+        return (
+            f"its weights are too heavy-tailed (Pareto k = {k:.2f}) to trust the rESS, {ress:.1%}"
+        )
+    return None
