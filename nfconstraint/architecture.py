@@ -41,8 +41,7 @@ class Component(Settings):
             wall = self.walls[i] if i < len(self.walls) else Wall(lower=None, upper=None)
             if wall.lower is None or wall.upper is None:
                 raise FormatError("a periodic parameter lacks its walls")
-            period = parameters.upper[self.order[i]] - parameters.lower[self.order[i]]
-            span = (wall.upper - wall.lower) / period
+            span = (wall.upper - wall.lower) / float(parameters.period[self.order[i]])
             whole = 0.5 < span <= MAX_IMAGES and isclose(span, round(span))
             require(whole, "the walls of a periodic parameter do not span whole periods")
             turns[i] = round(span)
@@ -106,7 +105,8 @@ class Architecture(Settings):
             require(np.isfinite(weights[name]).all(), f"the weight {name} is not finite")
         for prefix, layer in self.layers():
             try:
-                layer.check(with_prefix(weights, prefix))
+                with np.errstate(all="ignore"):  # damaged weights can have any size
+                    layer.check(with_prefix(weights, prefix))
             except FormatError as error:
                 raise FormatError(f"{misfit}: in layer {prefix[:-1]}, {error}") from None
 

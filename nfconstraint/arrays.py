@@ -2,6 +2,8 @@
 
 import importlib
 from collections.abc import Mapping
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import array_api_compat
@@ -25,8 +27,12 @@ def special(x: Array) -> Any:
     """The module with `ndtr`, `log_ndtr` and `ndtri` for `x`."""
     if isinstance(x, np.ndarray):
         return importlib.import_module("scipy.special")
-    is_torch = array_api_compat.is_torch_array(x)
-    return importlib.import_module("torch.special" if is_torch else "jax.scipy.special")
+    if array_api_compat.is_torch_array(x):
+        return importlib.import_module("torch.special")
+    module = importlib.import_module("jax.scipy.special")
+    # With its default of three terms, JAX's series is wrong by 4e-9 just below -20.
+    log_ndtr = partial(module.log_ndtr, series_order=6)
+    return SimpleNamespace(ndtr=module.ndtr, log_ndtr=log_ndtr, ndtri=module.ndtri)
 
 
 def constant(values: ArrayLike, like: Array) -> Array:

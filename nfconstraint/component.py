@@ -38,7 +38,7 @@ class BoundComponent:
         self._layers = [(x, with_prefix(weights, f"{i}.")) for i, x in enumerate(plan.layers)]
         self._order = np.array(plan.order)
         self._back = np.argsort(self._order)
-        self._period = (parameters.upper - parameters.lower)[self._order]
+        self._period = parameters.period[self._order]
         self._turns = plan.turns(parameters)
         ends = np.array([(wall.lower, wall.upper) for wall in plan.walls], float).reshape(-1, 2).T
         self._has_wall = ~np.isnan(ends)
@@ -121,8 +121,8 @@ class BoundComponent:
     def _images(self, x: Array) -> list[Array]:
         """Every copy of the points that lies between the walls of the periodic coordinates."""
         angles = list(self._turns)
-        start, period = np.zeros(len(self._order)), np.zeros(len(self._order))
-        start[angles], period[angles] = self._walls[0, angles], self._period[angles]
+        start, period = np.zeros(len(self._order)), self._period
+        start[angles] = self._walls[0, angles]
         first = wrap(x, start, period)
         images = []
         for turns in itertools.product(*map(range, self._turns.values())):

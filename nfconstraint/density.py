@@ -68,7 +68,9 @@ class Density:
         if len(self._components) == 1:
             x = self._components[0].from_base(z)
         else:
-            x, first = xp.zeros_like(z), z[:, :1]
+            # A point beyond the outermost slices would belong to no component.
+            reach = constant(truncation.OUT_OF_REACH - 1, z)
+            x, first = xp.zeros_like(z), xp.minimum(xp.maximum(z[:, :1], -reach), reach)
             for component, (low, high) in zip(self._components, self._slices(), strict=True):
                 mine = (first >= low) & (first < high)
                 own = truncation.release(xp.where(mine, first, (low + high) / 2), low, high)
@@ -76,9 +78,7 @@ class Density:
         angles, lower = self.parameters.is_periodic, self.parameters.lower
         if not angles.any():
             return x
-        return wrap(
-            x, np.where(angles, lower, 0), np.where(angles, self.parameters.upper - lower, 0)
-        )
+        return wrap(x, np.where(angles, lower, 0), self.parameters.period)
 
     def to_base(self, x: Array) -> Array:
         """A point that `from_base` maps to `x`: the most probable one, where there are several."""
@@ -101,7 +101,9 @@ class Density:
         """The interval of the first base coordinate that belongs to each component."""
         log_shares = self._log_shares()
         xp = namespace(log_shares)
-        inner = special(log_shares).ndtri(xp.cumulative_sum(xp.exp(log_shares))[:-1])
+        # Rounding can take the sum past 1, where the quantile is NaN.
+        below = xp.minimum(xp.cumulative_sum(xp.exp(log_shares)), xp.ones_like(log_shares))
+        inner = special(log_shares).ndtri(below[:-1])
         reach = constant([truncation.OUT_OF_REACH], log_shares)
         edges = xp.concat([-reach, xp.minimum(xp.maximum(inner, -reach), reach), reach])
         return [(edges[c : c + 1], edges[c + 1 : c + 2]) for c in range(len(self._components))]

@@ -1,6 +1,8 @@
 """The unit Gaussian restricted to an interval, accurate in both tails."""
 
-from nfconstraint.arrays import Array, namespace, special
+import math
+
+from nfconstraint.arrays import Array, log_sum_exp, namespace, special
 
 # The Gaussian's mass beyond this many σ is zero in float64.
 OUT_OF_REACH = 40.0
@@ -32,25 +34,40 @@ def log_mass(low: Array, high: Array) -> Array:
     return near + xp.log(-xp.expm1(_at_most(far - near, -1e-15)))
 
 
-def _quantile(below: Array, above: Array) -> Array:
+def _lower_quantile(log_p: Array) -> Array:
+    """The point below which the Gaussian has mass `exp(log_p)`, even if that mass underflows."""
+    xp = namespace(log_p)
+    limit = math.log(float(xp.finfo(log_p.dtype).smallest_normal)) + 1
+    # Out there Φ(-t) = φ(t) / t × (1 - 1/t² + 3/t⁴ - ...), and each pass gains three digits of t².
+    target = -2 * _at_most(log_p, limit) - math.log(2 * math.pi)
+    square = target - xp.log(target)
+    for _ in range(3):
+        square = target - xp.log(square) - (2 - (5 - 74 / 3 / square) / square) / square
+    usual = special(log_p).ndtri(xp.exp(-_at_most(-log_p, -limit)))
+    return xp.where(log_p < limit, -xp.sqrt(square), usual)
+
+
+def _quantile(log_below: Array, log_above: Array) -> Array:
     """The Gaussian quantile, from whichever tail's probability is the more precise."""
-    xp = namespace(below)
-    lower_half = below < above
-    smallest = float(xp.finfo(below.dtype).smallest_normal)
-    tail = special(below).ndtri(-_at_most(-xp.where(lower_half, below, above), -smallest))
+    xp = namespace(log_below)
+    lower_half = log_below < log_above
+    tail = _lower_quantile(xp.where(lower_half, log_below, log_above))
     return xp.where(lower_half, tail, -tail)
 
 
 def confine(z: Array, low: Array, high: Array) -> Array:
     """The point of the truncated Gaussian at the same quantile as `z` of the whole one."""
-    xp, ndtr = namespace(z), special(z).ndtr
-    below, above = ndtr(z), ndtr(-z)
-    t = _quantile(ndtr(low) * above + ndtr(high) * below, ndtr(-low) * above + ndtr(-high) * below)
+    xp, log_ndtr = namespace(z), special(z).log_ndtr
+    below, above = log_ndtr(z), log_ndtr(-z)
+
+    def log_mass_below(first: Array, second: Array) -> Array:
+        return log_sum_exp(xp.stack([log_ndtr(first) + above, log_ndtr(second) + below]))
+
+    t = _quantile(log_mass_below(low, high), log_mass_below(-low, -high))
     return xp.where(t < low, low, xp.where(t > high, high, t))
 
 
 def release(t: Array, low: Array, high: Array) -> Array:
     """Undo `confine`."""
-    xp = namespace(t)
     total = log_mass(low, high)
-    return _quantile(xp.exp(log_mass(low, t) - total), xp.exp(log_mass(t, high) - total))
+    return _quantile(log_mass(low, t) - total, log_mass(t, high) - total)
