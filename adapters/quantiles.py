@@ -77,9 +77,9 @@ class Quantiles:
         ranks, kept = np.unique(np.concatenate(known), return_index=True)
         values = np.concatenate([self._lowest[i], markers, markers, self._highest[i]])[kept]
 
-        def sigmas(rank: Floats) -> Floats:
+        def sigmas(rank: ArrayLike) -> Floats:
             # Against these the values lie more nearly on a line than against their ranks.
-            return ndtri((rank + 0.5) / self._count)
+            return ndtri(np.add(rank, 0.5) / self._count)
 
         neighbours = np.array([np.floor(wanted), np.ceil(wanted)])
         before, after = np.interp(sigmas(neighbours), sigmas(ranks), values)

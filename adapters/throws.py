@@ -92,10 +92,12 @@ def _unused(name: str, taken: Collection[str]) -> str:
 def _write_csv(path: Path, table: _Table) -> None:
     # The apostrophe stops a spreadsheet from taking a name for a formula, a number or a date.
     cells = [name if name[0].isalpha() or name[0] == "_" else "'" + name for name in table.columns]
-    # Spreadsheets also split at semicolons and spaces, which minimal quoting leaves bare.
-    quoting = csv.QUOTE_MINIMAL if all(map(str.isidentifier, cells)) else csv.QUOTE_ALL
+    # This dialect quotes every cell, as spreadsheets also split at semicolons and spaces.
+    dialect = csv.unix_dialect()
+    if all(map(str.isidentifier, cells)):
+        dialect.quoting = csv.QUOTE_MINIMAL
     header = io.StringIO()
-    csv.writer(header, quoting=quoting, lineterminator="\n").writerow(cells)
+    csv.writer(header, dialect).writerow(cells)
     with path.open("wb") as file:
         file.write(header.getvalue().encode())
         for chunk in table.chunks:

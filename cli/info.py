@@ -12,7 +12,7 @@ from nfconstraint.cli.terminal import print_columns
 from nfconstraint.document import Validation
 
 VALIDATION_ROWS = {
-    "gaussian_ress": ("Post-fit Gaussian's rESS", "{:.1%}"),
+    "gaussian_ress": ("Post-fit Gaussian's rESS", "{:.2%}"),
     "pareto_k": ("Pareto k", "{:.2f} (below 0.7 is sound)"),
     "mode_shift": ("Mode's distance from the best fit", "{:.2g}σ"),
     "tail_error": ("Error in Δχ² on widened draws", "{:.2g}"),
@@ -53,7 +53,7 @@ def print_validation(validation: Validation | None) -> None:
     reference = validation.reference
     against = f"{reference}, not against a likelihood" if reference else "the likelihood"
     print_columns([[f"Validation on {validation.draws:,} fresh draws against {against}"]])
-    rows = [("rESS", f"{validation.ress:.1%} ± {validation.ress_error:.1%}")]
+    rows = [("rESS", f"{validation.ress:.2%} ± {validation.ress_error:.2%}")]
     for key, (label, form) in VALIDATION_ROWS.items():
         if (value := getattr(validation, key)) is not None:
             rows.append((label, form.format(value)))

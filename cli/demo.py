@@ -1,0 +1,59 @@
+"""`nfconstraint demo`. It is a group of commands, so that larger studies can stand under it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nfconstraint.cli.info import print_validation
+from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.files import atomic_path, check_destination
+from nfconstraint.flow import load
+
+app = typer.Typer(subcommand_metavar="")
+
+
+@app.callback(invoke_without_command=True)
+def demo(
+    context: typer.Context,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the model and the plot.")
+    ] = Path("demo_output"),
+    seed: Annotated[int, typer.Option(min=0, help="For the pseudo-data and the training.")] = 1,
+) -> None:
+    """Carry a small near detector into a far-detector fit."""
+    if context.invoked_subcommand:
+        return
+    output.expanduser().mkdir(parents=True, exist_ok=True)
+    model_file, plot_file = output / "nd_flow.nfm", output / "far_detector_fit.png"
+    check_destination(model_file)
+    check_destination(plot_file)
+
+    from nfconstraint.neutrino import comparison, comparison_plot
+    from nfconstraint.neutrino.small_experiment import Experiment
+    from nfconstraint.training import train
+
+    experiment = Experiment.simulated(seed)
+    print(
+        f"Training on a near detector with {experiment.near_counts.sum():,.0f} events", flush=True
+    )
+    train(experiment.near_target(), workers=0, seed=seed).save(model_file)
+    flow = load(model_file)
+    print_validation(flow.validation)
+
+    print(
+        f"\nFitting sin²2θ₁₃ to {experiment.far_counts.sum():,.0f} far-detector events", flush=True
+    )
+    fits = comparison.fit_three_ways(experiment, flow)
+    exact = next(iter(fits.values()))
+    intervals = [f"{sigma}σ interval" for sigma in comparison.SIGMAS]
+    rows = [["Near detector as", "Best fit", *intervals, "Worst end is off by"]]
+    for label, fit in fits.items():
+        intervals = [f"{lower:.5f} to {upper:.5f}" for lower, upper in fit.intervals]
+        error = "" if fit is exact else f"{fit.error_against(exact):.2f}σ"
+        rows.append([label, f"{fit.best:.5f}", *intervals, error])
+    print_columns(rows, indent=2)
+
+    with atomic_path(plot_file) as scratch:
+        comparison_plot.plot(flow, fits).savefig(scratch)
+    print("\n" + printable(f"Wrote {model_file} and {plot_file}"))

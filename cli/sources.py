@@ -1,0 +1,100 @@
+"""From the text that names a likelihood on the command line to its `Target`."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nfconstraint.cli.workspace import model_and_data, read_workspace
+from nfconstraint.errors import InputError, NFConstraintError
+from nfconstraint.parameters import suggestion
+
+if TYPE_CHECKING:
+    from nfconstraint.training import Target
+
+
+@dataclass(frozen=True)
+class WorkspaceSource:
+    file: Path
+    measurement: str | None
+
+    def target(self) -> "Target":
+        from nfconstraint.training import Target
+
+        # Built for its checks: pyhf alone would take the first of several measurements.
+        model_and_data(self.file, None, self.measurement, poi_name=None)
+        return Target.from_pyhf(read_workspace(self.file), self.measurement)
+
+
+@dataclass(frozen=True)
+class PythonSource:
+    module: str
+    function: str
+    file: Path | None = None
+
+    def target(self) -> "Target":
+        from nfconstraint.training import Target
+
+        # Workers inherit the search path, and so can import the module under the same name.
+        folders = [self.file.parent, Path.cwd()] if self.file else [Path.cwd()]
+        sys.path[:0] = map(str, folders)
+        with _users_code(f"importing {self.module!r}"):
+            module = importlib.import_module(self.module)
+        origin = getattr(module, "__file__", None)
+        if self.file and not (origin and self.file.samefile(origin)):
+            raise InputError(f"{self.file} has the name of another Python module: rename it")
+        if not hasattr(module, self.function):
+            hint = suggestion(self.function, dir(module))
+            raise InputError(f"{origin or self.module} has no {self.function!r}{hint}")
+        found = getattr(module, self.function)
+        if callable(found) and not isinstance(found, Target):
+            with _users_code(f"calling {self.function}()"):
+                found = found()
+        if not isinstance(found, Target):
+            raise InputError(
+                f"{self.function} must return a nfconstraint.training.Target, "
+                f"not {type(found).__name__}"
+            )
+        return found
+
+
+def parse_source(text: str, measurement: str | None) -> WorkspaceSource | PythonSource:
+    """Tell the kinds apart without reading or running anything."""
+    place, _, function = text.rpartition(":")
+    path = Path(text).expanduser()
+    if path.suffix == ".py":
+        raise InputError(f"name the function that returns the Target, as in {text}:make_target")
+    if path.exists() or not (place and function.isidentifier()):
+        return WorkspaceSource(_existing(path), measurement)
+    if measurement is not None:
+        raise InputError(f"--measurement is for a pyhf workspace, which {text} is not")
+    if not place.endswith(".py"):
+        return PythonSource(place, function)
+    file = _existing(Path(place).expanduser()).absolute()
+    if "." in file.stem:
+        raise InputError(f"Python cannot import {place}, whose name has two dots: rename it")
+    return PythonSource(file.stem, function, file)
+
+
+def _existing(path: Path) -> Path:
+    path.stat()
+    return path
+
+
+@contextmanager
+def _users_code(action: str) -> Iterator[None]:
+    """Report a failure with the innermost line of the first file that it passed through."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        plumbing = (__file__, importlib.__file__, "<frozen")
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(plumbing)]
+        own = [frame for frame in theirs if frame.filename == theirs[0].filename]
+        where = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        kind = "" if isinstance(error, NFConstraintError) else f"{type(error).__name__}: "
+        raise InputError(f"{action} failed{where}: {kind}{error}") from None
