@@ -23,32 +23,49 @@ class Validation(Record):
     ress: float = Field(ge=0, le=1, description="Relative effective sample size of L/q")
     ress_error: float = Field(ge=0, description="Its statistical uncertainty")
     draws: int = Field(ge=1, description="The number of draws behind it")
-    pareto_k: float | None = Field(None, description="Tail index of L/q; below 0.7 is sound")
-    gaussian_ress: float | None = Field(None, description="The same for the post-fit Gaussian")
-    log_evidence: float | None = Field(None, description="ln of the integral of the likelihood")
-    mode_shift: float | None = Field(None, description="From the best fit, in σ; the largest")
-    tail_error: float | None = Field(None, description="RMS error in Δχ² near profiles, to 5σ")
-    missed_mass: float | None = Field(None, description="Share of L that wider draws found uncovered")
-    excluded_mass: float | None = Field(None, description="Share of draws with zero likelihood")
-    reference: str | None = Field(
-        None, description="What stood in for the likelihood, when a model was refitted to a model"
+    pareto_k: float | None = Field(
+        default=None, description="Tail index of L/q; below 0.7 is sound"
     )
-    reference_error: float | None = Field(None, description="RMS error of that reference's Δχ²")
+    gaussian_ress: float | None = Field(
+        default=None, description="The same for the post-fit Gaussian"
+    )
+    log_evidence: float | None = Field(
+        default=None, description="ln of the integral of the likelihood"
+    )
+    mode_shift: float | None = Field(
+        default=None, description="From the best fit, in σ; the largest"
+    )
+    tail_error: float | None = Field(
+        default=None, description="RMS error in Δχ² near profiles, to 5σ"
+    )
+    missed_mass: float | None = Field(
+        default=None, description="Share of L that wider draws found uncovered"
+    )
+    excluded_mass: float | None = Field(
+        default=None, description="Share of draws with zero likelihood"
+    )
+    reference: str | None = Field(
+        default=None,
+        description="What stood in for the likelihood, when a model was refitted to a model",
+    )
+    reference_error: float | None = Field(
+        default=None, description="RMS error of that reference's Δχ²"
+    )
 
 
 class About(Record):
     """Everything in a file that describes the model without defining it."""
 
     validation: Validation | None = None
-    provenance: dict[str, JsonValue] = Field({}, description="How the model was made")
-    metadata: dict[str, JsonValue] = Field({}, description="The author's own notes")
+    provenance: dict[str, JsonValue] = Field(default={}, description="How the model was made")
+    metadata: dict[str, JsonValue] = Field(default={}, description="The author's own notes")
 
 
 class Parameter(Settings):
     name: str
     lower: float | None
     upper: float | None
-    periodic: bool = Field(False, description="If so, the period is upper - lower")
+    periodic: bool = Field(default=False, description="If so, the period is upper - lower")
 
 
 class Probe(Settings):
@@ -76,6 +93,8 @@ class Document(About):
     parameters: tuple[Parameter, ...] = Field(max_length=MAX_PARAMETERS)
     architecture: Architecture
     mode: tuple[float, ...] = Field(max_length=MAX_PARAMETERS)
-    prior: RecordedPrior | None = Field(None, description="Null when the author did not give it")
+    prior: RecordedPrior | None = Field(
+        default=None, description="Null when the author did not give it"
+    )
     probes: tuple[Probe, ...] = Field(min_length=1, max_length=MAX_PROBES)
     checksum: str = Field(description="SHA-256 of the names and of the defining numbers")

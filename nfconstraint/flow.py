@@ -20,6 +20,9 @@ from nfconstraint.prior import Gaussian, Prior, as_prior
 from nfconstraint.reshape import gaussian, history
 from nfconstraint.reshape.rename import rename
 
+# The least rESS against its parent at which a refitted flow is handed over.
+MIN_RESS = 0.9
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Flow:
@@ -92,8 +95,8 @@ class Flow:
     def with_metadata(self, notes: Mapping[str, Any]) -> "Flow":
         """A copy with these notes added. Values are anything that JSON can hold."""
         try:
-            about = About(
-                **self.model.about.model_dump() | {"metadata": {**self.metadata, **notes}}
+            about = About.model_validate(
+                self.model.about.model_dump() | {"metadata": {**self.metadata, **notes}}
             )
         except ValidationError as error:
             problem = error.errors()[0]
@@ -138,6 +141,51 @@ class Flow:
             sampling.checked_count(count, "the number of throws"),
             sampling.checked_count(chunk_size, "chunk_size", least=1),
         )
+
+    def marginal(self, names: Iterable[str], *, min_ress: float = MIN_RESS) -> "Flow":
+        """These parameters, in this order, with the rest integrated out: for throws and MCMC.
+
+        This and the next four are exact where the structure allows. Otherwise they train a new
+        flow on this one, and raise `TrainingError` if its rESS is below `min_ress`.
+        """
+        from nfconstraint.reshape.subset import marginal
+
+        return Flow(marginal(self.model, names, min_ress))
+
+    def profile(self, names: Iterable[str], *, min_ress: float = MIN_RESS) -> "Flow":
+        """These parameters, in this order, with the rest at their best fit: for a minimiser."""
+        from nfconstraint.reshape.subset import profile
+
+        return Flow(profile(self.model, names, min_ress))
+
+    def condition(self, values: Mapping[str, float], *, min_ress: float = MIN_RESS) -> "Flow":
+        """The other parameters, with these fixed."""
+        from nfconstraint.reshape.subset import condition
+
+        return Flow(condition(self.model, values, min_ress))
+
+    def replace_prior(
+        self, prior: Prior | None = None, *, flat: Iterable[str] = (), min_ress: float = MIN_RESS
+    ) -> "Flow":
+        """The same data under another prior, and under none on the parameters in `flat`.
+
+        A parameter that neither names keeps its recorded prior.
+        """
+        from nfconstraint.reshape.priors import replace_prior
+
+        return Flow(replace_prior(self.model, prior, flat, min_ress))
+
+    def combine(
+        self, other: "Flow | PathLike", *, prior: Prior | None = None, min_ress: float = MIN_RESS
+    ) -> "Flow":
+        """The joint fit of two independent data sets, with their common prior counted once.
+
+        Parameters of the same name are shared. Give the joint `prior` if it correlates the two
+        sides' own parameters other than through the shared ones.
+        """
+        from nfconstraint.reshape.priors import combine
+
+        return Flow(combine(self.model, as_flow(other).model, prior, min_ress))
 
     def gaussian(self) -> "Flow":
         """The post-fit Gaussian: `mode` and `covariance`, with the same bounds and angles."""

@@ -45,7 +45,7 @@ def write(model: Model, path: PathLike) -> None:
         ),
         architecture=model.architecture,
         mode=model.mode.tolist(),
-        prior=model.prior and RecordedPrior(names=model.prior.names),
+        prior=RecordedPrior(names=model.prior.names) if model.prior else None,
         probes=tuple(
             Probe(point=point, log_prob=value)
             for point, value in zip(points.tolist(), model.density.log_prob(points), strict=True)
@@ -70,7 +70,7 @@ def _read(path: Path) -> Model:
     require(path.stat().st_size <= MAX_FILE_BYTES, f"it is larger than {MAX_FILE_BYTES} bytes")
     try:
         with safe_open(path, framework="numpy") as file:
-            text = (file.metadata() or {}).get(METADATA_KEY)
+            text = (file.metadata() or {}).get(METADATA_KEY, "")
             require(text, "it is a safetensors file, but not an nfconstraint model")
             document, names = _parse(text), file.keys()
             for name in names:
@@ -122,8 +122,9 @@ def _model(document: Document, tensors: dict[str, Floats]) -> Model:
         require(name in weights, f"it has no {name}")
         return weights.pop(name)
 
-    covariance, recorded = take("covariance"), document.prior
-    prior = recorded and Prior(recorded.names, take("prior_mean"), take("prior_covariance"))
+    covariance, prior = take("covariance"), None
+    if document.prior:
+        prior = Prior(document.prior.names, take("prior_mean"), take("prior_covariance"))
     listed = document.parameters
     lower: list[Any] = [parameter.lower for parameter in listed]
     upper: list[Any] = [parameter.upper for parameter in listed]

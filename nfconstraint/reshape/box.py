@@ -16,6 +16,7 @@ from nfconstraint.arrays import Floats, log_sum_exp
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
+from nfconstraint.reshape.ranges import limits
 from nfconstraint.sampling import BLOCK_ROWS, MAX_EMPTY_BLOCKS
 
 # A bound this many σ from the peak cuts off a billionth of the mass.
@@ -26,7 +27,7 @@ MASS_DRAWS = 2**13
 class Box:
     def __init__(self, gaussian: Gaussian, parameters: Parameters) -> None:
         self._gaussian, self._parameters = gaussian, parameters
-        lower, upper = parameters.limits
+        lower, upper = limits(parameters)
         self._ends = (np.array([lower, upper]) - gaussian.mean) / gaussian.sigma
         self._correlation = gaussian.covariance / np.outer(gaussian.sigma, gaussian.sigma)
         self.peak = self._peak()
@@ -50,7 +51,7 @@ class Box:
     def log_mass(self) -> float:
         """Exact for one bound within reach, and a quasi-Monte-Carlo estimate for more."""
         if (count := int(self.near.sum())) < 2:
-            ends = _closed(*self._ends[:, self.near])
+            ends = close_ends(*self._ends[:, self.near])
             return min(float(truncation.log_mass(*ends).sum()), 0.0)
         from scipy.stats import qmc  # slow to import
 
@@ -88,7 +89,7 @@ class Box:
             ends, left = ends - column * mean[best], left - np.outer(column, column)
             order.append(int(near[chosen]))
         order += np.flatnonzero(~self.near).tolist()
-        return order, np.linalg.cholesky(self._correlation[np.ix_(order, order)])
+        return order, linalg.cholesky(self._correlation[np.ix_(order, order)], lower=True)
 
     @cached_property
     def _conditionals(self) -> tuple[Floats, Floats]:
@@ -126,28 +127,19 @@ class Box:
         (ends, slopes), shift = self._conditionals, self._tilt[0]
         white, log_weights = np.zeros(base.shape[::-1]), np.zeros(len(base))
         for k in range(len(slopes)):
-            low, high = _closed(*ends[:, k, None] - slopes[k, :k] @ white[:k] - shift[k])
-            log_mass = truncation.log_mass(low, high)
-            white[k] = shift[k] + _confine(base[:, k], low, high, log_mass)
-            log_weights += log_mass + shift[k] * (shift[k] / 2 - white[k])
+            low, high = close_ends(*ends[:, k, None] - slopes[k, :k] @ white[:k] - shift[k])
+            white[k] = shift[k] + truncation.confine(base[:, k], low, high)
+            log_weights += truncation.log_mass(low, high) + shift[k] * (shift[k] / 2 - white[k])
         return white.T, log_weights
 
 
-def _closed(low: Floats, high: Floats) -> tuple[Floats, Floats]:
+def close_ends(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     return truncation.close_open_ends(low, high, np.isfinite(low), np.isfinite(high))
-
-
-def _confine(z: Floats, low: Floats, high: Floats, log_mass: Floats) -> Floats:
-    """Like `truncation.confine`, in logarithms: a narrow box asks for shifts of hundreds of σ."""
-    sign = np.where(low + high > 0, -1.0, 1.0)
-    below = special.log_ndtr(np.minimum(sign * low, sign * high))
-    log_quantile = np.minimum(np.logaddexp(below, log_mass + special.log_ndtr(sign * z)), 0.0)
-    return np.clip(sign * special.ndtri_exp(log_quantile), low, high)
 
 
 def _moments(low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
     """The log-mass, mean and variance of the unit Gaussian between two ends."""
-    low, high = _closed(low, high)
+    low, high = close_ends(low, high)
     log_mass = truncation.log_mass(low, high)
     at_low, at_high = np.exp(-np.square([low, high]) / 2 - log_mass) / math.sqrt(2 * math.pi)
     mean = at_low - at_high

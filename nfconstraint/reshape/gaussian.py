@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from nfconstraint import sampling
-from nfconstraint.architecture import MAX_IMAGES, Architecture, Component, Wall
+from nfconstraint.architecture import MAX_IMAGES, Wall
 from nfconstraint.arrays import Floats
 from nfconstraint.layers import Affine, AnyLayer, Autoregressive, Coupling, Triangular
 from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
+from nfconstraint.reshape.part import Part, Stack, join
+from nfconstraint.reshape.ranges import bounded
 
 # The images of an angle span this many σ, which leaves out less than rounding does.
 IMAGE_SPAN = 16.0
@@ -22,13 +24,12 @@ PLENTY = 0.5
 def build(gaussian: Gaussian, parameters: Parameters) -> Model:
     """`gaussian`, cut off at the bounds and wrapped around each periodic parameter."""
     log_mass, peak = 0.0, gaussian.mean
-    if np.isfinite(parameters.limits).any():
+    if bounded(parameters):
         from nfconstraint.reshape.box import Box  # SciPy's optimisers are slow to import
 
         box = Box(gaussian, parameters)
         log_mass, peak = box.log_mass(), box.peak
-    component, weights = _layers(gaussian, parameters)
-    architecture = Architecture(components=(component,), log_mass=log_mass)
+    architecture, weights = join([_part(gaussian, parameters)], log_mass)
     return Model(parameters, architecture, weights, parameters.wrap(peak), gaussian.covariance)
 
 
@@ -41,10 +42,10 @@ def recognise(model: Model) -> Gaussian | None:
     if component.layers[1:] == (Triangular(start=0),):
         factor = (model.density.weights["0.1.inverse"] * weights["0.0.scale"])[:, back]
         return Gaussian(names, weights["0.0.centre"][back], factor.T @ factor)
-    if model.parameters.periodic and not model.about.validation:
+    if model.parameters.periodic:
         candidate = Gaussian(names, weights["0.0.centre"][back], model.covariance)
-        plan, expected = _layers(candidate, model.parameters)
-        if plan == component and all(
+        plan, expected = join([_part(candidate, model.parameters)])
+        if plan.components == (component,) and all(
             np.allclose(weights[name], value, rtol=1e-9, atol=1e-12)
             for name, value in expected.items()
         ):
@@ -61,13 +62,13 @@ def blocks(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
     return sampling.blocks(model.density, rng)
 
 
-def _layers(gaussian: Gaussian, parameters: Parameters) -> tuple[Component, dict[str, Floats]]:
+def _part(gaussian: Gaussian, parameters: Parameters) -> Part:
     size, angles = len(parameters), len(parameters.periodic)
     order = np.argsort(~parameters.is_periodic, kind="stable")
     mean, sigma = gaussian.mean[order], gaussian.sigma[order]
     correlation = gaussian.covariance[np.ix_(order, order)] / np.outer(sigma, sigma)
     whiten = np.triu(np.linalg.inv(np.linalg.cholesky(correlation)).T)
-    stack: list[tuple[AnyLayer, dict[str, Floats]]] = [(Affine(), {"centre": mean, "scale": sigma})]
+    stack: Stack = [(Affine(), {"centre": mean, "scale": sigma})]
     # Angles need walls, and only networks may precede those. Here the networks are linear.
     rest = whiten[angles:, angles:]
     if 0 < angles < size:
@@ -83,14 +84,8 @@ def _layers(gaussian: Gaussian, parameters: Parameters) -> tuple[Component, dict
         linear["output"][: 2 * angles : 2, :angles] = -np.triu(own, 1) / np.diag(own)
         linear |= {"log_scale": -np.log(np.diag(own)), "bend_width": np.ones((1, angles))}
         stack.append((last, linear))
-    periods = (parameters.upper - parameters.lower)[order[:angles]]
-    component = Component(
-        order=order.tolist(),
-        layers=tuple(layer for layer, _ in stack),
-        walls=_walls(mean[:angles], sigma[:angles], periods),
-    )
-    weights = {f"0.{i}.{name}": w for i, (_, own) in enumerate(stack) for name, w in own.items()}
-    return component, weights | {"log_shares": np.zeros(1)}
+    walls = _walls(mean[:angles], sigma[:angles], parameters.period[order[:angles]])
+    return Part(parameters, tuple(order.tolist()), stack, walls)
 
 
 def _zeros(layer: AnyLayer, size: int) -> dict[str, Floats]:

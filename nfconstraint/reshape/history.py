@@ -14,6 +14,13 @@ def operations(model: Model) -> list[dict[str, Any]]:
     return [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
 
 
+def removed(model: Model) -> dict[str, float | None]:
+    """The parameters that reshaping took away, each with its value if it was fixed."""
+    steps = [step.get("removed") for step in operations(model)]
+    gone = {k: v for step in steps if isinstance(step, dict) for k, v in step.items()}
+    return {name: value for name, value in gone.items() if name not in model.parameters.names}
+
+
 def recorded(parent: Model, operation: str, **details: Any) -> About:
     """The parent's description with one more step."""
     steps = [*operations(parent), {"operation": operation, **details}]
@@ -27,6 +34,8 @@ def derived(
     """`result` as a child of `parent`, whose validation is of another density and so is history."""
     if parent.about.validation:
         details["parent_validation"] = parent.about.validation.model_dump(exclude_none=True)
+    if result.about.provenance:
+        details["refit"] = result.about.provenance
     about = recorded(parent, operation, **details)
     own = {"validation": result.about.validation}
     return replace(result, prior=prior, about=about.model_copy(update=own))
