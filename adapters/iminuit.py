@@ -9,9 +9,10 @@ from iminuit.cost import Cost, CostSum
 
 from nfconstraint import sampling
 from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
-from nfconstraint.adapters.iminuit_fit import Fit, Objective
+from nfconstraint.adapters.iminuit_fit import Fit
+from nfconstraint.adapters.iminuit_objective import Objective
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
-from nfconstraint.adapters.iminuit_start import check_names, common_limits, start_values
+from nfconstraint.adapters.iminuit_start import check_names, common_limits, off_limits, start_values
 from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
@@ -19,9 +20,9 @@ from nfconstraint.flow import Flow, as_flow
 
 __all__ = ["NFConstraint"]
 
-# The χ² of passing a bound, and of each σ beyond it. Minuit only moves downhill, so the step keeps
-# it inside even when it has lost the limit; the slope leads it back from a start outside.
-OUTSIDE_STEP = 1e4
+# The χ² of passing a bound, and of each σ beyond it, for a Minuit that has lost the limit. The step
+# is above MIGRAD's tolerance, so that no fit ends outside; a larger one stalls it at the bound.
+OUTSIDE_STEP = 0.01
 OUTSIDE_SLOPE = 1e4
 
 
@@ -63,8 +64,9 @@ class NFConstraint(Cost):
 
     @property
     def start(self) -> dict[str, float]:
-        """The upstream best fit by name, to pass to `Minuit`."""
-        return dict(zip(self._flow.names, self._flow.mode.tolist(), strict=True))
+        """The upstream best fit by name, to pass to `Minuit`; 0.01σ inside, if it is on a bound."""
+        inside = off_limits(self._flow.mode, self._sigma, self._lower, self._upper)
+        return self._by_name(inside)
 
     def minuit(
         self,
@@ -86,16 +88,17 @@ class NFConstraint(Cost):
         """
         own, by_position = user_terms(cost, values, name, grad, errordef)
         constraints = [term for term in (*own, self) if isinstance(term, NFConstraint)]
-        if len({id(constraint.flow) for constraint in constraints}) < len(constraints):
+        if any(map(self._is_same, cost if isinstance(cost, CostSum) else [cost])):
             raise InputError("the cost already holds this constraint, which would count it twice")
-        modes = {key: value for each in constraints for key, value in each.start.items()}
+        modes: dict[str, float] = {}
+        steps: dict[str, float] = {}
+        for constraint in constraints:
+            modes |= constraint._by_name(constraint.flow.mode)
+            steps |= constraint._by_name(constraint._sigma)
         objective = Objective(*own, self)
         limits = common_limits(objective)
         check_names([term for term in own if term not in constraints], modes, free)
-        fit = Fit(objective, start_values(limits, modes, by_position, start), limits)
-        for constraint in constraints:
-            fit.errors[list(constraint.flow.names)] = constraint._sigma
-        return fit
+        return Fit(objective, start_values(limits, modes, by_position, start), steps, limits)
 
     def asimov(self, truth: Any = None) -> "NFConstraint":
         """The constraint that upstream data without fluctuations would give.
@@ -109,6 +112,18 @@ class NFConstraint(Cost):
         """The constraint of one upstream pseudo-experiment. `truth` is as for `asimov`."""
         noise = sampling.generator(seed).standard_normal(self.npar)
         return NFConstraint(self._flow, auxiliary=self._expected(truth) + noise)
+
+    def _is_same(self, other: object) -> bool:
+        """Whether `other` is this flow too, even if it was loaded separately or is a toy of it."""
+        return (
+            isinstance(other, NFConstraint)
+            and other.flow.names == self._flow.names
+            and np.array_equal(other.flow.mode, self._flow.mode)
+            and np.array_equal(other.flow.covariance, self._flow.covariance)
+        )
+
+    def _by_name(self, values: Floats) -> dict[str, float]:
+        return dict(zip(self._flow.names, values.tolist(), strict=True))
 
     def _expected(self, truth: Any) -> Floats:
         parameters = self._flow.model.parameters

@@ -1,95 +1,36 @@
-"""The `Minuit` that `NFConstraint.minuit` returns, and the function that it minimises."""
+"""The `Minuit` that `NFConstraint.minuit` returns."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 from iminuit import Minuit
-from iminuit.cost import Cost, CostSum
 
-from nfconstraint.adapters.iminuit_derivatives import Function, expansion, remembering, slope
-from nfconstraint.adapters.iminuit_start import Limits, overlap
+from nfconstraint.adapters.iminuit_crossing import crossing, delta_chi2
+from nfconstraint.adapters.iminuit_objective import Objective
+from nfconstraint.adapters.iminuit_start import Limits, off_limits, overlap
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 
-QUICK_PASSES = 3
-
-
-def _chi2(term: Cost, x: Floats) -> float:
-    return term._value(x if _is_flow(term) else tuple(x.tolist())) / term.errordef
-
-
-def _is_flow(term: Cost) -> bool:
-    return hasattr(term, "_curvature")
-
-
-class Objective(CostSum):
-    """A sum of costs, called with one array, that keeps the gradient of each term that has one."""
-
-    fit: Minuit
-    """Where the steps, limits and fixed parameters for differencing come from."""
-
-    def __init__(self, *terms: Cost) -> None:
-        super().__init__(*terms)
-        self._positions = [np.array(positions, dtype=int) for positions in self._maps]
-        self._functions: list[Function] = [partial(_chi2, term) for term in self]
-
-    def __call__(self, x: Any) -> float:
-        x, total = np.asarray(x, dtype=np.float64), 0.0
-        for function, positions in zip(self._functions, self._positions, strict=True):
-            total += function(x[positions])
-        if self._verbose:
-            print(x, "->", total)
-        return total
-
-    def grad(self, x: Any) -> Floats:
-        x, total = np.asarray(x, dtype=np.float64), np.zeros(self.npar)
-        for term, positions in zip(self, self._positions, strict=True):
-            own = x[positions]
-            if term.has_grad:
-                total[positions] += np.asarray(term._grad(tuple(own.tolist()))) / term.errordef
-                continue
-            chi2, value, fit = partial(_chi2, term), _chi2(term, own), self.fit
-            for i, place in enumerate(positions.tolist()):
-                if not fit.fixed[place]:
-                    total[place] += slope(chi2, own, value, i, fit.errors[place], fit.limits[place])
-        return total
-
-    def _has_grad(self) -> bool:
-        return True
-
-    @contextmanager
-    def near(self, x: Floats) -> Iterator[None]:
-        """Make HESSE at `x` quick, and exact for each flow.
-
-        Minuit's own route for a Hessian ignores which parameters are fixed, and drops a term that
-        matters near a limit. So HESSE still differences values, but a flow answers from its exact
-        Taylor series, and another term is called only when one of its own parameters has moved.
-        """
-        whole, local = self._functions, []
-        for term, function, positions in zip(self, whole, self._positions, strict=True):
-            own = x[positions]
-            if _is_flow(term):
-                local.append(expansion(own, function(own), term._grad(own), term._curvature(own)))
-            else:
-                local.append(remembering(function))
-        self._functions = local
-        try:
-            yield
-        finally:
-            self._functions = whole
+PASSES = 4
 
 
 class Fit(Minuit):
-    """A `Minuit` that keeps within every term's limits, and whose HESSE is quick."""
+    """A `Minuit` that keeps within every term's limits, and whose HESSE is quick.
 
-    __slots__ = ("_allowed", "_objective")
+    Minuit's own scans leave a parameter on its limit when the scan should pull it off, which makes
+    intervals too short. When the best fit has such a parameter, each point is fitted again.
+    """
 
-    def __init__(self, objective: Objective, start: dict[str, float], limits: Limits) -> None:
+    __slots__ = ("_allowed", "_objective", "_steps")
+
+    def __init__(
+        self, objective: Objective, start: dict[str, float], steps: dict[str, float], limits: Limits
+    ) -> None:
         super().__init__(objective, np.array(list(start.values())), name=list(start))
-        self._objective, objective.fit = objective, self
+        self._objective, objective.fit, self._steps = objective, self, steps
+        self.errors[list(steps)] = list(steps.values())
         self._allowed = {name: pair for name, pair in limits.items() if np.isfinite(pair).any()}
         self._keep_limits()
 
@@ -110,21 +51,29 @@ class Fit(Minuit):
         self, ncall: int | None = None, iterate: int = 5, use_simplex: bool = True
     ) -> Minuit:
         self._keep_limits()
-        run = partial(super().migrad, ncall, iterate, use_simplex)
-        if self.strategy == 1 and self.nfit:
+        run, strategy = partial(super().migrad, ncall, iterate, use_simplex), self.strategy.strategy
+        for _ in range(PASSES):
+            for name, inside in self._on_limits().items():
+                self.values[name] = inside
             # Strategy 1 is strategy 0 checked by HESSE, but a HESSE inside MIGRAD is the slow one.
-            for _ in range(QUICK_PASSES):
-                self.strategy = 0
-                try:
-                    run()
-                finally:
-                    self.strategy = 1
-                if not self.valid:
-                    return self
-                self.hesse()
-                if self.valid and self.accurate and self.fmin.edm < self.fmin.edm_goal:
-                    return self
-        return run()
+            self.strategy = 0 if strategy == 1 else strategy
+            try:
+                run()
+            finally:
+                self.strategy = strategy
+            if not (self.valid and self.nfit and (strategy == 1 or self._on_limits())):
+                return self
+            # A parameter that is stuck on its limit shows as a negative curvature.
+            self.hesse()
+            if self.valid and self.accurate and self.fmin.edm < self.fmin.edm_goal:
+                break
+        return self if self.valid else run()
+
+    def fixto(self, key: Any, value: Any) -> Minuit:
+        # Minuit would move the value to the limit without a word.
+        if np.ndim(value) == 0 and isinstance(key, str | int):
+            self._check_fixed(self._name(key), value)
+        return super().fixto(key, value)
 
     def hesse(self, ncall: int | None = None) -> Minuit:
         self._keep_limits()
@@ -135,11 +84,82 @@ class Fit(Minuit):
         self._keep_limits()
         return super().simplex(ncall)
 
+    def minos(self, *parameters: Any, cl: float | None = None, ncall: int | None = None) -> Minuit:
+        before = dict(self.merrors)
+        super().minos(*parameters, cl=cl, ncall=ncall)
+        for name, error in self.merrors.items():
+            if error is before.get(name) or not self._on_limits(name):
+                continue
+            best = self.values[name]
+            for side, limit in zip(("lower", "upper"), self.limits[name], strict=True):
+                (end,) = self._crossing([name], cl or 1, np.array([best + getattr(error, side)]))
+                if math.isnan(end):
+                    error.is_valid = False
+                    setattr(error, f"{side}_valid", False)
+                    continue
+                setattr(error, side, float(end - best))
+                if abs(end - limit) <= 1e-9 * abs(end - best):
+                    setattr(error, f"at_{side}_limit", True)
+        return self
+
+    def mncontour(self, x: Any, y: Any, *, cl: float | None = None, **options: Any) -> Floats:
+        points, names = super().mncontour(x, y, cl=cl, **options), [self._name(x), self._name(y)]
+        if not self._on_limits(*names):
+            return points
+        return np.array([self._crossing(names, cl or 0.68, point) for point in points])
+
+    def mnprofile(
+        self, vname: Any, *, subtract_min: bool = False, **options: Any
+    ) -> tuple[Floats, Floats, Any]:
+        grid, values, valid = super().mnprofile(vname, **options)
+        if self._on_limits(name := self._name(vname)):
+            lower, upper = self._allowed.get(name, (-math.inf, math.inf))
+            for i in np.flatnonzero((grid >= lower) & (grid <= upper)):
+                again = self._refit([name], grid[i : i + 1])
+                values[i], valid[i] = min(values[i], again.fval), again.valid
+        return grid, values - values.min() if subtract_min else values, valid
+
+    def _name(self, key: Any) -> str:
+        return key if isinstance(key, str) else self.parameters[key]
+
+    def _crossing(self, names: list[str], cl: float, found: Floats) -> Floats:
+        def profile(point: Floats) -> float:
+            again = self._refit(names, point)
+            return again.fval - self.fval if again.valid else math.nan
+
+        best, limits = np.array(self.values[names]), np.array(self.limits[names])
+        return crossing(profile, delta_chi2(cl, len(names)), best, found, limits)
+
+    def _refit(self, names: list[str], point: Floats) -> Minuit:
+        """A fresh fit like this one, with `names` fixed at `point`."""
+        again = Fit(Objective(*self._objective), self.values.to_dict(), self._steps, self._allowed)
+        again.errors, again.limits, again.fixed = self.errors, self.limits, self.fixed
+        again.errors[list(self._steps)] = list(self._steps.values())
+        again.tol, again.precision = self.tol, self.precision
+        return again.fixto(names, point.tolist()).migrad()
+
+    def _on_limits(self, *but: str) -> dict[str, float]:
+        """The free parameters that are on a limit, each with a start from which it can leave."""
+        found = {}
+        for name in self.parameters:
+            limits = self.limits[name]
+            if limits == (-math.inf, math.inf) or self.fixed[name] or name in but:
+                continue
+            value, step = self.values[name], self._steps.get(name, self.errors[name])
+            if (inside := off_limits(value, step, *limits)) != value:
+                found[name] = float(inside)
+        return found
+
+    def _check_fixed(self, name: str, value: float) -> None:
+        lower, upper = self._allowed.get(name, (-math.inf, math.inf))
+        if not lower <= value <= upper:
+            raise InputError(f"{name!r} is fixed at {value}, outside [{lower}, {upper}]")
+
     def _keep_limits(self) -> None:
         """Narrow any limits that the user has since set wider than a term allows."""
         for name, allowed in self._allowed.items():
-            if self.fixed[name] and not allowed[0] <= self.values[name] <= allowed[1]:
-                raise InputError(f"{name!r} is fixed at {self.values[name]}, outside {allowed}")
+            if self.fixed[name]:
+                self._check_fixed(name, self.values[name])
             narrowed = overlap(name, self.limits[name], allowed)
             if narrowed != self.limits[name]:
                 self.limits[name] = narrowed

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from iminuit import util
 from iminuit.cost import Cost
 
@@ -16,6 +17,17 @@ Limits = dict[str, tuple[float, float]]
 
 # The least `difflib` ratio of a misspelling: one dropped letter in `flux0`, but not `mu` for `muz`.
 ALIKE = 0.85
+MARGIN = 0.01
+
+
+def off_limits(value: Any, error: Any, lower: Any, upper: Any) -> Any:
+    """`value`, or a start near it if it is on a limit.
+
+    Minuit's inner variable has no slope at a limit, so from there MIGRAD can report a valid minimum
+    without ever having left.
+    """
+    margin = MARGIN * np.minimum(error, upper / 2 - lower / 2)
+    return np.clip(value, lower + margin, upper - margin)
 
 
 def overlap(name: str, first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[float, float]:

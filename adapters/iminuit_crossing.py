@@ -1,0 +1,53 @@
+"""Find again where a profile reaches a confidence level, starting from Minuit's own answer."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, stats
+
+from nfconstraint.arrays import Floats
+
+# Of the distance from the best fit.
+TOLERANCE = 2e-3
+GROWTH = 1.3
+MAX_STRETCH = 100.0
+
+
+def delta_chi2(cl: float, dimensions: int) -> float:
+    """As in iminuit, `cl` is a probability, or a number of σ if it is 1 or more."""
+    return stats.chi2.isf(stats.chi2.sf(cl**2, 1) if cl >= 1 else 1 - cl, dimensions)
+
+
+def crossing(
+    profile: Callable[[Floats], float], level: float, best: Floats, found: Floats, limits: Floats
+) -> Floats:
+    """The point at or beyond `found`, seen from `best`, where `profile` reaches `level`.
+
+    It stops at the `limits`, which have a row for each coordinate. It is NaN if a fit fails.
+    """
+    ends = np.where(found < best, limits[:, 0], limits[:, 1])
+    moved = found != best
+    furthest = min((ends - best)[moved] / (found - best)[moved], default=1.0)
+
+    def point(stretch: float) -> Floats:
+        return np.clip(best + stretch * (found - best), *limits.T)
+
+    def excess(stretch: float) -> float:
+        return math.sqrt(abs(profile(point(stretch))) / level) - 1
+
+    near = far = 1.0
+    while (gap := excess(far)) < -TOLERANCE:
+        if far >= furthest:
+            return point(far)
+        if far > MAX_STRETCH:
+            return best * math.nan
+        near, far = far, min(far * GROWTH, furthest)
+    if math.isnan(gap):
+        return best * math.nan
+    if gap < TOLERANCE or far == near:
+        return point(far)
+    try:
+        return point(optimize.brentq(excess, near, far, xtol=TOLERANCE))
+    except ValueError:  # brentq's answer to a NaN
+        return best * math.nan
