@@ -10,8 +10,8 @@ from iminuit.cost import Cost, CostSum
 from nfconstraint import sampling
 from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
 from nfconstraint.adapters.iminuit_fit import Fit
-from nfconstraint.adapters.iminuit_objective import Objective
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
+from nfconstraint.adapters.iminuit_objective import Objective
 from nfconstraint.adapters.iminuit_start import check_names, common_limits, off_limits, start_values
 from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError

@@ -22,7 +22,7 @@ def delta_chi2(cl: float, dimensions: int) -> float:
 def crossing(
     profile: Callable[[Floats], float], level: float, best: Floats, found: Floats, limits: Floats
 ) -> Floats:
-    """The point at or beyond `found`, seen from `best`, where `profile` reaches `level`.
+    """The point on the ray from `best` through `found` where `profile` reaches `level`.
 
     It stops at the `limits`, which have a row for each coordinate. It is NaN if a fit fails.
     """
@@ -36,7 +36,7 @@ def crossing(
     def excess(stretch: float) -> float:
         return math.sqrt(abs(profile(point(stretch))) / level) - 1
 
-    near = far = 1.0
+    near, far = 0.0, 1.0
     while (gap := excess(far)) < -TOLERANCE:
         if far >= furthest:
             return point(far)
@@ -45,7 +45,7 @@ def crossing(
         near, far = far, min(far * GROWTH, furthest)
     if math.isnan(gap):
         return best * math.nan
-    if gap < TOLERANCE or far == near:
+    if gap < TOLERANCE:
         return point(far)
     try:
         return point(optimize.brentq(excess, near, far, xtol=TOLERANCE))

@@ -9,11 +9,13 @@ from iminuit import Minuit
 
 from nfconstraint.adapters.iminuit_crossing import crossing, delta_chi2
 from nfconstraint.adapters.iminuit_objective import Objective
-from nfconstraint.adapters.iminuit_start import Limits, off_limits, overlap
+from nfconstraint.adapters.iminuit_start import MARGIN, Limits, off_limits, overlap
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 
 PASSES = 4
+# The fall of χ² over one σ, going inwards, above which a parameter does not belong on its limit.
+PULL = 0.03
 
 
 class Fit(Minuit):
@@ -61,9 +63,10 @@ class Fit(Minuit):
                 run()
             finally:
                 self.strategy = strategy
-            if not (self.valid and self.nfit and (strategy == 1 or self._on_limits())):
+            if self.valid and self._is_stuck():
+                continue
+            if not (self.valid and self.nfit and strategy == 1):
                 return self
-            # A parameter that is stuck on its limit shows as a negative curvature.
             self.hesse()
             if self.valid and self.accurate and self.fmin.edm < self.fmin.edm_goal:
                 break
@@ -137,6 +140,15 @@ class Fit(Minuit):
         again.errors[list(self._steps)] = list(self._steps.values())
         again.tol, again.precision = self.tol, self.precision
         return again.fixto(names, point.tolist()).migrad()
+
+    def _is_stuck(self) -> bool:
+        """Whether a parameter is on a limit although the χ² falls away from it."""
+        starts = self._on_limits()
+        gradient = self._objective.grad(self.values) if starts else np.empty(0)
+        return any(
+            gradient[self.var2pos[name]] * (self.values[name] - inside) / MARGIN > PULL
+            for name, inside in starts.items()
+        )
 
     def _on_limits(self, *but: str) -> dict[str, float]:
         """The free parameters that are on a limit, each with a start from which it can leave."""

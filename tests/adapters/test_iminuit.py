@@ -32,8 +32,8 @@ def gaussian(bounded=False):
     return NFConstraint(gaussian_flow(MEAN, COVARIANCE, NAMES, lower))
 
 
-def far(theta, flux_0, flux_1, *, data=DATA):
-    return np.sum((RESPONSE @ (theta, flux_0, flux_1) - data) ** 2)
+def far(theta, flux_0, flux_1):
+    return far_with(DATA)(theta, flux_0, flux_1)
 
 
 def far_gradient(theta, flux_0, flux_1):
@@ -41,7 +41,7 @@ def far_gradient(theta, flux_0, flux_1):
 
 
 def far_with(data):
-    return lambda theta, flux_0, flux_1: far(theta, flux_0, flux_1, data=data)
+    return lambda theta, flux_0, flux_1: np.sum((RESPONSE @ (theta, flux_0, flux_1) - data) ** 2)
 
 
 def far_least_squares():
@@ -205,7 +205,7 @@ def test_the_cost_is_never_called_past_a_limit_or_a_fixed_value():
 
     def cost(theta, flux_0, flux_1, switch):
         seen.append((theta, flux_0, switch))
-        return far(theta, flux_0, flux_1, data=PUSHED_TO_THE_BOUND)
+        return far_with(PUSHED_TO_THE_BOUND)(theta, flux_0, flux_1)
 
     fit = gaussian(bounded=True).minuit(cost, theta=-0.5, switch=1)
     fit.limits["theta"], fit.fixed["switch"] = (None, -0.1), True
@@ -244,7 +244,7 @@ def test_names_need_not_be_identifiers():
 
 @pytest.mark.parametrize("route", ["sum", "minuit"])
 def test_a_fit_leaves_or_reaches_a_bound_as_the_data_ask(route):
-    constraint, rng, ends = gaussian(bounded=True), np.random.default_rng(0), set()
+    constraint, rng, right = gaussian(bounded=True), np.random.default_rng(0), []
     assert constraint.flow.mode[0] == 0
     for data in PUSHED_TO_THE_BOUND + rng.normal(0, 2, (30, 3)):
         if route == "sum":
@@ -253,11 +253,11 @@ def test_a_fit_leaves_or_reaches_a_bound_as_the_data_ask(route):
             fit = constraint.minuit(far_with(data), theta=0.3)
         best = exact(data, bounded=True)[0]
         assert fit.migrad().valid
-        # A plain Minuit can get stuck on a limit, and then its HESSE is not accurate.
-        if route == "minuit" or fit.hesse().accurate:
-            assert np.array(fit.values[["theta", *NAMES]]) == pytest.approx(best, abs=3e-3)
-            ends.add(best[1] > 0)
-    assert ends == {True, False}
+        if abs(fit.values[["theta", *NAMES]] - best).max() < 3e-3:
+            right.append(best[1] > 0)
+    assert set(right) == {True, False}
+    # A plain Minuit now and then sticks on a limit, whatever the cost.
+    assert len(right) >= (29 if route == "sum" else 30)
 
 
 def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it():
@@ -278,7 +278,7 @@ def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it():
     assert values - fit.fval == pytest.approx([profile(theta=t) for t in grid], abs=0.01)
     contour = fit.mncontour("theta", "flux_1", cl=0.9, size=8)
     levels = [profile(theta=theta, flux_1=flux) for theta, flux in contour]
-    assert levels == pytest.approx([stats.chi2.ppf(0.9, 2)] * 9, rel=0.03)
+    assert levels == pytest.approx([stats.chi2.ppf(0.9, 2)] * 9, rel=0.01)
     held = fit.fval
     assert fit.fixto("theta", -0.2).migrad().fval - held == pytest.approx(profile(theta=-0.2), 0.01)
 
@@ -289,10 +289,8 @@ def test_a_sum_that_lost_the_bound_stays_finite_and_ends_inside():
         assert constraint(0, 1, 1) < constraint(beyond, 1, 1) < np.inf
         assert -np.inf < constraint.grad(beyond, 1, 1)[0] < 0
     for data in PUSHED_TO_THE_BOUND + rng.normal(0, 2, (20, 3)):
-
-        def cost(theta, flux_0: Annotated[float, -9:9], flux_1, *, data=data):
-            return far(theta, flux_0, flux_1, data=data)
-
+        cost = far_with(data)
+        cost.__annotations__["flux_0"] = Annotated[float, -9:9]
         fit = Minuit(cost + constraint, theta=0.3, **constraint.start | {"flux_0": -0.5})
         assert fit.limits["flux_0"] == (-9, 9)
         assert fit.migrad().values["flux_0"] >= 0
