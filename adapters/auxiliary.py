@@ -10,12 +10,13 @@ that. For a Gaussian flow this is the usual fluctuation of the measured values. 
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxlib import xla_client
 from scipy import optimize, special
 
 from nfconstraint.arrays import Array, Floats, log_sum_exp, namespace
@@ -40,6 +41,25 @@ def tilted_log_prob(density: Density, x: Array, auxiliary: Array) -> Array:
     log_terms, latents = density.terms(x)
     tilted = log_terms + xp.sum(auxiliary * (latents - auxiliary / 2), axis=2)
     return tilted[0] if tilted.shape[0] == 1 else log_sum_exp(tilted)
+
+
+@cache
+def _own_cpu() -> Any:
+    """A CPU on which a call runs in the caller's thread.
+
+    JAX's own hands each call to another thread, which takes twice as long as a flow of a hundred
+    parameters does, and its only switch for that is global.
+    """
+    try:
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.local_devices()[0]
+    except (AttributeError, TypeError):  # jaxlib makes no promise to keep this function
+        return jax.local_devices(backend="cpu")[0]
+
+
+def _compile(function: Callable[[Array], Any]) -> Callable[..., Array]:
+    place = jax.sharding.SingleDeviceSharding(_own_cpu())
+    return jax.jit(function, in_shardings=place, out_shardings=place)
 
 
 class Slopes(NamedTuple):
@@ -93,15 +113,15 @@ class Evaluator:
 
     @cached_property
     def _value(self) -> Callable[..., Array]:
-        return jax.jit(lambda inputs: self._log_prob(*inputs))
+        return _compile(lambda inputs: self._log_prob(*inputs))
 
     @cached_property
     def _value_and_gradient(self) -> Callable[..., Array]:
-        return jax.jit(lambda inputs: jnp.hstack(jax.value_and_grad(self._log_prob)(*inputs)))
+        return _compile(lambda inputs: jnp.hstack(jax.value_and_grad(self._log_prob)(*inputs)))
 
     @cached_property
     def _hessian(self) -> Callable[..., Array]:
-        return jax.jit(lambda inputs: jax.hessian(self._log_prob)(*inputs))
+        return _compile(lambda inputs: jax.hessian(self._log_prob)(*inputs))
 
     @cached_property
     def _slopes(self) -> Callable[..., Array]:
@@ -109,7 +129,7 @@ class Evaluator:
             found = [part[:, 0] for part in self._density.converted(jnp.asarray).terms(x[None])]
             return found, found
 
-        return jax.jit(jax.jacfwd(terms, has_aux=True))
+        return _compile(jax.jacfwd(terms, has_aux=True))
 
 
 _cached_evaluator = lru_cache(CACHED_MODELS)(Evaluator)

@@ -47,7 +47,7 @@ class NFConstraint(Cost):
         self._peak = flow.log_prob(flow.mode)
         self._sigma = np.sqrt(np.diag(flow.covariance))
         self._lower, self._upper = parameters.limits
-        bounded = np.isfinite(parameters.limits).any(axis=0)
+        bounded = np.isfinite(self._lower) | np.isfinite(self._upper)
         self._bounded = bool(bounded.any())
         ranges = zip(self._lower.tolist(), self._upper.tolist(), strict=True)
         limits = [pair if has else None for pair, has in zip(ranges, bounded, strict=True)]

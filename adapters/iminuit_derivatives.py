@@ -64,7 +64,7 @@ def expansion(centre: Floats, value: float, gradient: Floats, hessian: Floats) -
     def series(x: Floats) -> float:
         step = x - centre
         (moved,) = (abs(step) > unmoved).nonzero()
-        return value + (gradient + step[moved] @ half.take(moved, axis=0)) @ step
+        return value + float((gradient + step[moved] @ half.take(moved, axis=0)) @ step)
 
     return series
 

@@ -58,11 +58,11 @@ class Fit(Minuit):
             for name, inside in self._on_limits().items():
                 self.values[name] = inside
             # Strategy 1 is strategy 0 checked by HESSE, but a HESSE inside MIGRAD is the slow one.
-            self.strategy = 0 if strategy == 1 else strategy
+            self.strategy.strategy = 0 if strategy == 1 else strategy
             try:
                 run()
             finally:
-                self.strategy = strategy
+                self.strategy.strategy = strategy
             if self.valid and self._is_stuck():
                 continue
             if not (self.valid and self.nfit and strategy == 1):

@@ -136,7 +136,7 @@ def _function(flow: Flow, on_rows: OnRows, float32: bool, by_name: bool = True) 
 
 
 def _precision(float32: bool) -> Any:
-    if not (float32 or jax.config.jax_enable_x64):
+    if not (float32 or jnp.result_type(float) == jnp.float64):
         raise InputError(
             "JAX is in float32, where Hessians of a flow can be far off. Start your program with "
             'jax.config.update("jax_enable_x64", True), or pass float32=True to accept that'
