@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
+import jax
 import pyhf
 from pyhf.infer.intervals import upper_limits
 from pyhf.optimize.mixins import OptimizerMixin
@@ -16,7 +17,7 @@ from nfconstraint.arrays import Array, namespace
 @cache
 def install() -> None:
     # Importing pyhf's JAX backend switches JAX to float64, so it is mended only once it is chosen.
-    pyhf.events.subscribe("change_backend::after")(_mend_backend)
+    pyhf.events.subscribe("tensorlib_changed")(_mend_backend)
     _mend_backend()
     upper_limits.toms748 = _toms748
     upper_limits.upper_limit = _with_level(upper_limits.upper_limit)
@@ -32,6 +33,9 @@ def install() -> None:
 def _mend_backend() -> None:
     if pyhf.tensorlib.name in ("numpy", "jax"):
         type(pyhf.tensorlib).percentile = _percentile
+    # pyhf does this only the first time, and is in float32 without a word if it was undone since.
+    if (pyhf.tensorlib.name, pyhf.tensorlib.precision) == ("jax", "64b"):
+        jax.config.update("jax_enable_x64", True)
 
 
 def _percentile(

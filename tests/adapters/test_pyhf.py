@@ -274,7 +274,6 @@ def test_a_fit_does_not_depend_on_the_units_of_the_flow(tmp_path, backend, optim
     )
     use("numpy")
     expected = pyhf.infer.mle.fixed_poi_fit(0, plain.data(plain.model()), plain.model())[1]
-    use(backend)
     pyhf.set_backend(backend, optimizer)  # with its default tolerance
     model, (mean, sigma) = workspace.model(), np.array(list(widths.values())).T
     for stitch in (False, True):
@@ -313,6 +312,15 @@ def test_two_flows_and_repeated_modifiers_all_act(tmp_path):
     )
     found = model.constraint_logpdf(np.array(model.config.auxdata), pars)
     assert found == pytest.approx(one.log_prob([1.1, 1.2]) + two.log_prob([1.3]))
+
+
+def test_the_jax_backend_is_in_float64_each_time_it_is_chosen(unit):
+    model = unit.model()
+    for _ in range(2):
+        pyhf.set_backend("numpy")
+        jax.config.update("jax_enable_x64", False)
+        pyhf.set_backend("jax")
+        assert model.nominal_rates.dtype == np.float64
 
 
 def test_float32_is_refused(unit):

@@ -28,7 +28,6 @@ def write(path, content):
 @pytest.fixture
 def file(command):
     """A workspace that lies, with its model, in another folder than the current one."""
-    use("jax")  # as on the first import of pyhf's JAX backend
     Path("analysis").mkdir()
     save_gaussian("analysis/nd.nfm", {"JES": (0, 1)})
     return write("analysis/workspace.json", GOOD)

@@ -1,5 +1,6 @@
 """Small pyhf workspaces, and what every test that uses pyhf needs."""
 
+import jax
 import numpy as np
 import pyhf
 import pytest
@@ -13,8 +14,6 @@ PYHF_WARNINGS = pytest.mark.filterwarnings("ignore:jsonschema.RefResolver:Deprec
 @pytest.fixture(autouse=True)
 def restore_backend():
     """pyhf's backend is global, and its JAX backend switches JAX to float64 on import."""
-    import jax
-
     before = jax.config.jax_enable_x64
     yield
     pyhf.set_backend("numpy")
@@ -23,10 +22,6 @@ def restore_backend():
 
 def use(backend, optimizer="scipy"):
     """Choose a backend, with tolerances so tight that the fits' own errors do not count."""
-    import jax
-
-    if backend == "jax":
-        jax.config.update("jax_enable_x64", True)
     if optimizer == "scipy":
         pyhf.set_backend(backend, pyhf.optimize.scipy_optimizer(tolerance=1e-11))
     else:
