@@ -200,3 +200,14 @@ def test_bad_priors_are_named():
         flow.with_prior(Prior()).replace_prior(Prior())
     with pytest.raises(InputError, match="'p0' cannot both"):
         flow.with_prior(Prior()).replace_prior(Prior(["p0"], [0], [[1]]), flat="p0")
+
+
+def test_a_chain_of_steps_with_numpy_names_and_numbers_can_be_saved(tmp_path):
+    first, second, joint = experiments(joint_prior(0))
+    theta, a, z = np.array(["theta", "a", "z"])
+    result = first.combine(second).condition({theta: np.float32(0.5)}).rename({a: z})
+    result.marginal(np.array(["z", "b"])).save(tmp_path / "a.nfm")
+    found = load(tmp_path / "a.nfm")
+    assert_same(found, joint.condition({"theta": 0.5}).rename({"a": "z"}))
+    steps = [step["operation"] for step in found.provenance["operations"]]
+    assert steps == ["combine", "condition", "rename", "marginal"]
