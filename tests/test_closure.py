@@ -12,7 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 import pyhf
 from scipy import optimize
-from workspaces import PYHF_WARNINGS, constraint, modifier, restore_backend, use  # noqa: F401
+from workspaces import (
+    PYHF_WARNINGS,
+    constraint,
+    modifier,
+    restore_backend,  # noqa: F401
+    use,
+)
 
 from nfconstraint import Flow, NFConstraint
 from nfconstraint.adapters.jax import log_prob

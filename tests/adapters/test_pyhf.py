@@ -17,6 +17,7 @@ from workspaces import (
     cls,
     constraint,
     modifier,
+    restore_backend,  # noqa: F401
     save_gaussian,
     spec,
     use,

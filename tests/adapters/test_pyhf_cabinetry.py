@@ -9,6 +9,7 @@ from workspaces import (
     PYHF_WARNINGS,
     STAT,
     constraint,
+    restore_backend,  # noqa: F401
     save_gaussian,
     spec,
 )

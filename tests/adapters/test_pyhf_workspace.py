@@ -14,6 +14,7 @@ from workspaces import (
     STAT,
     constraint,
     modifier,
+    restore_backend,  # noqa: F401
     save_gaussian,
     spec,
     use,

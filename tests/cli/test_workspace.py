@@ -11,6 +11,7 @@ from workspaces import (
     PYHF_WARNINGS,
     cls,
     constraint,
+    restore_backend,  # noqa: F401
     save_gaussian,
     spec,
     use,
