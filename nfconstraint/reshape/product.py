@@ -12,6 +12,7 @@ from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
 from nfconstraint.reshape import gaussian, reach
+from nfconstraint.reshape.fence import Fence
 from nfconstraint.reshape.ranges import nearest_image
 
 # If less than this share of a direction's curvature survives a division, it is rounding.
@@ -129,19 +130,11 @@ def _refitted(
     min_ress: float,
 ) -> Model:
     from nfconstraint.reshape.cost import compiled
-    from nfconstraint.reshape.estimate import Estimate, pilots
-    from nfconstraint.reshape.refit import refit
+    from nfconstraint.reshape.estimate import Estimate, pilots, throws
+    from nfconstraint.reshape.refit import THROWS, refit
 
     parameters, rng = priors.parameters, np.random.default_rng(0)
     terms = [(parameters.positions(m.parameters.names), compiled(m.density)) for m in models]
-
-    def cost(points: Floats) -> tuple[Floats, Floats]:
-        values, gradients = priors.cost(points)
-        for at, term in terms:
-            value, gradient = term(points[..., at])
-            values = values + value
-            gradients[..., at] += gradient
-        return values, gradients
 
     # Pair the models' throws at random, with each model in turn setting the shared parameters.
     own = [pilots(model, range(len(model.parameters)), seed=0) for model in models]
@@ -149,5 +142,17 @@ def _refitted(
     for first, rows in enumerate(starts):
         for i in np.roll(np.arange(len(models)), first):
             rows[:, terms[i][0]] = rng.choice(own[i], len(rows))
+    fence = Fence(priors.hessian, expected, np.vstack(list(starts)))
+
+    def cost(points: Floats) -> tuple[Floats, Floats]:
+        values, gradients = map(np.add, priors.cost(points), fence.cost(points))
+        for at, term in terms:
+            value, gradient = term(points[..., at])
+            values = values + value
+            gradients[..., at] += gradient
+        return values, gradients
+
     points = np.vstack([expected.mean, *starts, *far])
-    return refit(Estimate(parameters, cost, points, expected.covariance), "product", min_ress)
+    result = refit(Estimate(parameters, cost, points, expected.covariance), "product", min_ress)
+    fence.check(throws(result, THROWS, rng))
+    return result

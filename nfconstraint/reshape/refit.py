@@ -7,12 +7,11 @@ import numpy as np
 from scipy import stats
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import InputError, TrainingError, needs_extra
+from nfconstraint.errors import TrainingError, needs_extra
 from nfconstraint.model import Model
 from nfconstraint.reshape.estimate import Estimate, throws
 from nfconstraint.reshape.fibre import RELEVANT
 from nfconstraint.reshape.minimise import Minima, minimise, same_minimum
-from nfconstraint.reshape.ranges import nearest_image
 
 SEED = 1
 # The budget of calls: so many, and more for each parameter, with gradients and without.
@@ -20,8 +19,6 @@ LEAST_CALLS, CALLS_EACH = 8000, {True: 60, False: 600}
 # The largest errors in Δχ²: the RMS of the cost that is fitted, and the result's at any mode.
 MAX_REFERENCE_ERROR = 0.3
 MAX_MODE_ERROR = 1.0
-# A cost whose minimum is this many σ from every start, in some parameter, has none.
-RUNAWAY = 100.0
 THROWS = 16_384
 # Chance alone gives two sets of throws a gap of 0.01 between their distribution functions.
 MAX_GAP = 0.04
@@ -34,7 +31,7 @@ def refit(estimate: Estimate, what: str, min_ress: float) -> Model:
             f"the {what} cannot be computed well enough: its Δχ² is uncertain by "
             f"{estimate.error:.2g}. Keep more of the parameters"
         )
-    modes, depths = _modes(estimate, what)
+    modes, depths = _modes(estimate)
     estimate = estimate._replace(gradients=estimate.gradients and _is_smooth(estimate, modes[0]))
     try:
         model = _trained(estimate, modes, min_ress)
@@ -103,14 +100,11 @@ def _is_smooth(estimate: Estimate, mode: Floats) -> bool:
     return bool(np.quantile(abs(actual - claimed), 0.9) <= 0.1 * np.median(abs(actual)))
 
 
-def _modes(estimate: Estimate, what: str) -> tuple[Floats, Floats]:
+def _modes(estimate: Estimate) -> tuple[Floats, Floats]:
     """The separate minima that matter, deepest first, and their costs."""
     parameters, cost, starts, covariance, *_ = estimate
     found = minimise(cost, starts, parameters, range(len(parameters)), covariance, 1e-5)
     found = Minima(*(array[np.argsort(found.values)] for array in found))
-    travelled = abs(nearest_image(parameters, starts, found.points[0]) - found.points[0])
-    if (gone := travelled.min(axis=0) > RUNAWAY * np.sqrt(np.diag(covariance))).any():
-        raise InputError(f"the {what} is improper: it keeps rising along {parameters.quote(gone)}")
     missing, chosen = found.values < found.values[0] + RELEVANT, []
     while missing.any():
         chosen.append(row := int(np.argmax(missing)))

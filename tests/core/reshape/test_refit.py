@@ -1,5 +1,6 @@
 """Operations that train, against the same operation on the true likelihood."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,8 +9,11 @@ from models import random_flow
 from scipy import optimize, special, stats
 
 from nfconstraint import Flow, InputError, Prior, TrainingError, load
+from nfconstraint.assembly import assemble
+from nfconstraint.layers import Bend
 from nfconstraint.reshape import refit
 from nfconstraint.reshape.estimate import Estimate
+from nfconstraint.reshape.part import join, split
 from nfconstraint.training import Target, train
 
 # Each detector's efficiency is correlated with the other's only through the flux.
@@ -133,14 +137,19 @@ def test_a_poor_refit_is_refused(monkeypatch):
         refit.refit(one_parameter(rippled), "profile", min_ress=0.9999)
 
 
-def test_an_uncertain_or_improper_cost_is_refused_before_training():
-    def overturning(x):
-        return x[..., 0] ** 2 / 2 + x[..., 0] ** 3 / 6, x + x**2 / 2
-
-    with pytest.raises(InputError, match="improper: it keeps rising along 'x'"):
-        refit.refit(one_parameter(overturning), "product", 0.9)
+def test_an_uncertain_cost_is_refused_before_training():
     with pytest.raises(TrainingError, match=r"uncertain by 0\.5"):
-        refit.refit(one_parameter(overturning, error=0.5), "marginal", 0.9)
+        refit.refit(one_parameter(None, error=0.5), "marginal", 0.9)
+
+
+def test_a_tail_that_only_the_prior_held_down_is_refused():
+    # The bend leaves the upper tail with far less curvature than the prior that is removed.
+    (part,) = split(Flow.from_gaussian([0], [[1]], ["x"]).model)
+    bend = {"strength": np.array([-0.6]), "centre": np.array([3.0]), "width": np.array([0.5])}
+    bent = replace(part, stack=[*part.stack, (Bend(size=1), bend)])
+    flow = Flow(assemble(part.parameters, *join([bent]))).with_prior(Prior(["x"], [0], [[1]]))
+    with pytest.raises(InputError, match=r"improper.*does not fall off along 'x'"):
+        flow.replace_prior(flat="x")
 
 
 def test_a_marginal_that_misplaces_the_parents_throws_is_refused():
