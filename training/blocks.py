@@ -8,7 +8,7 @@ from nfconstraint.training.curvature import Peak
 from nfconstraint.training.probing import room
 from nfconstraint.training.workers import Workers
 
-SMALL = 20
+SMALL, SMALL_WITH_GRADIENTS = 20, 80
 """Up to this many parameters, all are treated as non-linear."""
 MAX_NONLINEAR = 128
 SCAN_SIGMAS = 2.5
@@ -33,7 +33,8 @@ def nonlinear_block(
     first, and the others are scanned again with those held still.
     """
     size = len(peak.point)
-    keep_all = given is not None or size <= SMALL
+    small = SMALL_WITH_GRADIENTS if workers.likelihood.has_gradient else SMALL
+    keep_all = given is not None or size <= small
     suspects = np.arange(size) if given is None else np.unique(np.array(given, int))
     squeezing = _squeezing(workers, peak, rng) if size <= SMALL else np.zeros(size)
     chosen: list[int] = []
@@ -48,7 +49,12 @@ def nonlinear_block(
         worst = scores >= (0.99 if size <= SMALL else 0.6) * scores[0]
         chosen += suspects[worst & odd].tolist()
         suspects = suspects[~(worst & odd) & (odd | keep_all)]
-    return chosen if keep_all else chosen[:MAX_NONLINEAR]
+    if keep_all:
+        return chosen
+    # A parameter that is nearly degenerate with those inherits their shape, and passes it on.
+    looseness = peak.sigma / peak.conditional_sigma
+    degenerate = np.flatnonzero(looseness > 2 * np.median(looseness)).tolist() if chosen else []
+    return list(dict.fromkeys(chosen + degenerate))[:MAX_NONLINEAR]
 
 
 def _lines(peak: Peak, along: np.ndarray, held: list[int]) -> Floats:

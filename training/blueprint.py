@@ -21,6 +21,7 @@ from nfconstraint.layers import (
 )
 from nfconstraint.layers.autoregressive import MAX_STRENGTH
 from nfconstraint.layers.network import hyperbola, squash
+from nfconstraint.training.curvature import HARMLESS_MISMATCH
 
 Stack = list[tuple[AnyLayer, Weights]]
 
@@ -36,7 +37,7 @@ class Blueprint:
     """The first `nonlinear` coordinates form the autoregressive block; the rest follow it."""
 
     def __init__(
-        self, centre: Floats, covariance: Floats, nonlinear: int, walls: int, exact: bool
+        self, centre: Floats, covariance: Floats, nonlinear: int, walls: int, mismatch: float
     ) -> None:
         size = len(centre)
         self.size, self.nonlinear = size, nonlinear
@@ -44,7 +45,10 @@ class Blueprint:
         self._centre, self._sigma = centre, np.sqrt(np.diag(covariance))
         self._factor = np.linalg.cholesky(covariance / np.outer(self._sigma, self._sigma)).T
         self._whitening = np.triu(np.linalg.inv(self._factor))
-        self._exact = exact
+        # The whitening may change about as much as it was measured to be wrong.
+        self._slack = 0.0
+        if self.linear and (mismatch > HARMLESS_MISMATCH or self.linear <= 30):
+            self._slack = min(20 * math.sqrt(max(mismatch, 0.02)) / size, self.linear**-0.5)
         units = int(np.clip(6 * nonlinear, 48, 384))
         self._block = Autoregressive(
             size=nonlinear,
@@ -84,7 +88,7 @@ class Blueprint:
                 "coupling.spread": np.zeros((a, b)),
                 "scale": np.zeros(b),
             }
-        if b and not self._exact:
+        if self._slack:
             variables["rotation"] = np.zeros((b, b))
         if rank := self._shear_rank:
             variables |= {
@@ -110,8 +114,8 @@ class Blueprint:
             coupling = Coupling(start=a, units=self._coupling_units)
             stack.append((coupling, self._coupling(variables, stretch)))
             matrices = [constant(self._whitening[a:, a:], like)]
-            if not self._exact:
-                change = variables["rotation"] / math.sqrt(self.linear)
+            if self._slack:
+                change = self._slack * variables["rotation"]
                 matrices.append(xp.triu(change, k=1) + xp.eye(self.linear) * xp.exp(change))
             if final:  # in training, two products with the points cost less than one of matrices
                 matrices = [np.linalg.multi_dot([*matrices, np.eye(self.linear)])]
@@ -131,7 +135,7 @@ class Blueprint:
     def _network(self, curve: Array, hidden: Array, bias: Array, output: Array) -> dict[str, Array]:
         """Stored weights whose features are all zero at the peak. There is no offset yet."""
         xp, a = namespace(hidden), self.nonlinear
-        width = 2 * xp.exp(curve[1])
+        width = _width(curve[1], 2.0)
         # A curve enters as width * (hyperbola - 1), so that its slope far out is one.
         zeros = xp.zeros_like(width)
         gain = xp.reshape(xp.stack([zeros + 1, width], axis=1), (-1, 1))
@@ -200,7 +204,7 @@ class Blueprint:
             "output_bias": (weights["output_bias"] + variables["block.offset"]) * unit,
             "log_scale": constant(np.log(conditional_sigma), like),
             "bend_centre": centres + constant(np.linspace(-1.5, 1.5, bends)[:, None], like),
-            "bend_width": 2 * xp.exp(log_widths),
+            "bend_width": _width(log_widths, 2.0),
         }
 
 
@@ -208,5 +212,10 @@ def _bend(variables: Array, centre: float, width: float) -> Weights:
     return {
         "strength": squash(variables[0], MAX_STRENGTH),
         "centre": centre + variables[1],
-        "width": width * namespace(variables).exp(variables[2]),
+        "width": _width(variables[2], width),
     }
+
+
+def _width(variable: Array, start: float) -> Array:
+    """Kept finite, since a very wide bend loses its digits to rounding."""
+    return start * namespace(variable).exp(squash(variable, 4.0))

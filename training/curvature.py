@@ -1,6 +1,6 @@
 """The Gaussian that fits a best fit's surroundings, measured or checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from nfconstraint.training.climbing import Summit
 from nfconstraint.training.probing import probe_lines, room, unconstrained
 from nfconstraint.training.workers import Workers
 
-CHECK_DIRECTIONS = 12
+CHECK_DIRECTIONS, CHECK_SIGMAS = 12, 0.25
+HARMLESS_MISMATCH = 0.005
 # An eigenvalue this small, relative to the single parameters' curvatures, may be rounding noise.
 DOUBTFUL = 1e-3
 
@@ -20,8 +21,8 @@ class Peak:
     point: Floats
     cost: float
     covariance: Floats
-    exact: bool
-    """Whether the covariance is the inverse Hessian, to the precision that a good flow needs."""
+    mismatch: float = np.inf
+    """The variance that errors in the covariance add to ln(L/Gaussian), as `check` measures it."""
 
     @property
     def sigma(self) -> Floats:
@@ -66,8 +67,8 @@ def measure(workers: Workers, summit: Summit, rng: np.random.Generator) -> Peak:
             )
         values[doubtful] = np.maximum(lengths, 1.0) ** -2
     factor = width[:, None] * vectors / np.sqrt(values)
-    peak = within_range(workers, Peak(summit.point, summit.cost, factor @ factor.T, exact=False))
-    return Peak(peak.point, peak.cost, peak.covariance, exact=check(workers, peak, rng)[1] < 0.02)
+    peak = within_range(workers, Peak(summit.point, summit.cost, factor @ factor.T))
+    return replace(peak, mismatch=check(workers, peak, rng)[1])
 
 
 def within_range(workers: Workers, peak: Peak) -> Peak:
@@ -77,7 +78,7 @@ def within_range(workers: Workers, peak: Peak) -> Peak:
         return peak
     extra = np.where(too_wide, (peak.sigma / allowed) ** 2, 0.0)
     narrowed = np.linalg.inv(np.linalg.inv(peak.correlation) + np.diag(extra))
-    return Peak(peak.point, peak.cost, narrowed * np.outer(peak.sigma, peak.sigma), exact=False)
+    return Peak(peak.point, peak.cost, narrowed * np.outer(peak.sigma, peak.sigma))
 
 
 def _scaled_hessian(workers: Workers, summit: Summit) -> Floats:
@@ -116,18 +117,22 @@ def check(workers: Workers, peak: Peak, rng: np.random.Generator) -> tuple[float
     held still.
     """
     axes = np.diag(peak.sigma)
-    free = np.minimum(*(room(workers.parameters, peak.point, s * axes) for s in (1, -1))) > 0.5
+    clearance = np.minimum(*(room(workers.parameters, peak.point, s * axes) for s in (1, -1)))
+    free = clearance > 2 * CHECK_SIGMAS
     if not (size := int(free.sum())):
         return 0.0, np.inf
     precision = np.linalg.inv(peak.correlation)[np.ix_(free, free)]
     base = rng.standard_normal((size, CHECK_DIRECTIONS))
-    base *= 0.5 / np.linalg.norm(base, axis=0)
+    base *= CHECK_SIGMAS / np.linalg.norm(base, axis=0)
     moves = np.zeros((CHECK_DIRECTIONS, len(free)))
     moves[:, free] = np.linalg.solve(np.linalg.cholesky(precision).T, base).T * peak.sigma[free]
-    ahead, behind = workers.cost(peak.point + np.vstack([moves, -moves])).reshape(2, -1) - peak.cost
-    if not np.isfinite([ahead, behind]).all():
+    points = peak.point + np.vstack([k * moves for k in (-2, -1, 1, 2)])
+    rises = workers.cost(points).reshape(4, -1) - peak.cost
+    if not np.isfinite(rises).all():
         return 0.0, np.inf
-    slope, excess = ahead - behind, 4 * (ahead + behind) - 1
+    # Five-point formulas, which the likelihood's own cubic and quartic terms do not disturb.
+    slope = np.array([1, -8, 8, -1]) @ rises / (12 * CHECK_SIGMAS)
+    excess = np.array([-1, 16, 16, -1]) @ rises / (12 * CHECK_SIGMAS**2) - 1
     mismatch = size * excess.mean() ** 2 / 2 + size * (size + 2) * excess.var() / 4
     return float(size * np.mean(slope**2)), float(mismatch)
 

@@ -42,7 +42,7 @@ class Family:
             self._orders.append(tuple(order))
             self._walls.append(np.reshape([self._wall(peak, i) for i in walls], (-1, 2)))
             self.blueprints.append(
-                Blueprint(centre, covariance, len(block), len(walls), peak.exact)
+                Blueprint(centre, covariance, len(block), len(walls), peak.mismatch)
             )
 
     @property

@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable, Mapping
 
 from nfconstraint.arrays import Array, namespace
+from nfconstraint.training.proposals import CENTRE_SPREAD
 
 HUBER = 0.5
 GRADIENT_WEIGHT = 1.5
+MODE_STIFFNESS = 20.0
 # How far below the bulk, in ln L, a point still counts half.
 TAIL_DEPTH = 8.0
 
@@ -33,15 +35,21 @@ def regression_loss(
     possible = xp.isfinite(rows["log_likelihood"])
     log_likelihood = xp.where(possible, rows["log_likelihood"], 0.0)
     residual = log_q - log_likelihood
-    offset = fixed(_robust_mean(residual, rows["weight"] * possible))
+    central = rows["central"] > 0
+    offset = fixed(_robust_mean(residual, rows["weight"] * (possible & ~central)))
+    # Draws next to a peak differ from each other only through the slope there. Magnifying those
+    # differences puts the model's mode on the best fit, which the bulk alone would not.
+    central_offset = fixed(_robust_mean(residual, rows["weight"] * (possible & central)))
+    stiffness = xp.where(central, MODE_STIFFNESS, 1.0)
+    deviation = xp.where(central, (residual - central_offset) / CENTRE_SPREAD, residual - offset)
 
     # A point that is far below the bulk in both the model and the likelihood hardly matters.
     bulk = size / 2 + 3 * math.sqrt(size / 2) + TAIL_DEPTH
     depth = xp.maximum(-xp.maximum(log_likelihood, fixed(log_q) - offset) - bulk, 0.0)
     weight = rows["weight"] * possible / (1 + (depth / TAIL_DEPTH) ** 2)
-    misfit = _huber((residual - offset) ** 2)
+    misfit = _huber(stiffness * deviation**2)
     if gradient_error is not None:
-        squares = xp.sum(gradient_error**2, axis=1)
+        squares = stiffness * xp.sum(gradient_error**2, axis=1)
         misfit = misfit + 3 * GRADIENT_WEIGHT * rows["has_gradient"] * _huber(squares / 3)
 
     # Where the likelihood is zero, the loss is the model's mass, by importance sampling.
@@ -53,8 +61,9 @@ def regression_loss(
 def _robust_mean(values: Array, weight: Array) -> Array:
     """The constant that minimises the Huber loss, by reweighting from the median."""
     xp = namespace(values)
-    centre = xp.sort(xp.where(weight > 0, values, xp.inf))[xp.sum(weight > 0) // 2]
+    median = xp.sort(xp.where(weight > 0, values, xp.inf))[xp.sum(weight > 0) // 2]
+    centre = xp.where(xp.any(weight > 0), median, 0.0)
     for _ in range(3):
         pull = weight / xp.sqrt(1 + ((values - centre) / HUBER) ** 2)
-        centre = xp.sum(pull * values) / xp.sum(pull)
+        centre = centre + xp.sum(pull * (values - centre)) / (xp.sum(pull) + 1e-20)
     return centre

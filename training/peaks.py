@@ -29,7 +29,7 @@ def first_peak(target: Target, workers: Workers, rng: np.random.Generator) -> Pe
     cost = starting_cost(workers, start)
     given = None
     if target.covariance is not None:
-        given = curvature.within_range(workers, Peak(start, cost, target.covariance, exact=False))
+        given = curvature.within_range(workers, Peak(start, cost, target.covariance))
     if target.likelihood.has_gradient:
         guess = given.conditional_sigma if given else 0.1 * np.where(start == 0, 1.0, abs(start))
         widths = probe_axes(workers, start, cost, guess, peak=False).width
@@ -49,10 +49,10 @@ def first_peak(target: Target, workers: Workers, rng: np.random.Generator) -> Pe
         if (axes.width > 2 * given.conditional_sigma).any():
             mismatch = np.inf
     share = curvature.hessian_calls(workers) / workers.calls_left
-    if (mismatch > 0.02 and share < 0.1) or (mismatch > 0.5 and share < 0.5):
+    if (mismatch > curvature.HARMLESS_MISMATCH and share < 0.1) or (mismatch > 0.5 and share < 0.5):
         axes = probe_axes(workers, given.point, given.cost, given.conditional_sigma, peak=True)
         return curvature.measure(workers, Summit(given.point, given.cost, axes), rng)
-    return replace(given, exact=mismatch < 0.02)
+    return replace(given, mismatch=mismatch)
 
 
 def all_peaks(

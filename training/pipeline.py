@@ -21,7 +21,7 @@ from nfconstraint.training.workers import Workers, default_count
 
 MIN_CALLS = 1000
 MIN_TRAINING_CALLS = 300
-VALIDATION_SHARES = (0.75, 0.15, 0.1)
+VALIDATION_SHARES = (0.75, 0.15, 0.1, 0.0)
 
 
 def train(

@@ -12,6 +12,7 @@ from nfconstraint.density import Density
 from nfconstraint.training.likelihood import Likelihood
 
 PROFILE_SIGMAS = 6.0
+CENTRE_SPREAD = 0.05
 
 
 class Kind(IntEnum):
@@ -25,6 +26,8 @@ class Kind(IntEnum):
     A minimiser works there, at the centre of all the other parameters, where in many dimensions
     no ordinary draw ever falls.
     """
+    CENTRE = 3
+    """Close to a peak, which pins the model's mode."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,13 @@ class Proposal:
     density: Density
     nonlinear: int
     """How many leading base coordinates belong to the non-linear block."""
+    peaks: Floats
+    """Where the likelihood's peaks lie in base space."""
     factor: Floats
     """Row `i` is the direction in base space along which parameter `i` rises fastest."""
     interest: Floats
     """The chance of each parameter to be the one whose profile is followed."""
-    shares: tuple[float, float, float]
+    shares: tuple[float, ...]
     """The chance of each `Kind`."""
     narrowing: float = 1.0
 
@@ -68,7 +73,10 @@ def draw_batch(
     on_ridge = np.flatnonzero(kind == Kind.PROFILE)
     followed = rng.choice(size, len(on_ridge), p=proposal.interest)
     distance = proposal.narrowing * PROFILE_SIGMAS * rng.uniform(-1, 1, len(on_ridge))
-    centre[on_ridge] = distance[:, None] * proposal.factor[followed]
+    near_peak = kind >= Kind.PROFILE
+    centre[near_peak] = rng.choice(proposal.peaks, near_peak.sum())
+    spread[kind == Kind.CENTRE] = CENTRE_SPREAD
+    centre[on_ridge] += distance[:, None] * proposal.factor[followed]
     spread[on_ridge] *= rng.uniform(0.05, 1.0, (len(on_ridge), 1))
 
     noise = rng.standard_normal((count, size))

@@ -127,16 +127,18 @@ class _WorkspaceLikelihood:
 
 @contextmanager
 def _pyhf_on_jax() -> Iterator[None]:
-    """Borrow pyhf's JAX backend, and leave the user's global settings as they were."""
+    """Borrow pyhf's JAX backend.
+
+    pyhf switches JAX to double precision when that backend is first imported, and never again.
+    Switching it back would leave the user's own pyhf fits in single precision.
+    """
     import jax
     import pyhf
 
     backend, optimiser = pyhf.get_backend()
-    was_double = jax.config.jax_enable_x64
     try:
         with jax.enable_x64():
             pyhf.set_backend("jax", optimiser, precision="64b")
             yield
     finally:
         pyhf.set_backend(backend, optimiser)
-        jax.config.update("jax_enable_x64", was_double)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from nfconstraint.training.schedule import CHUNK, Schedule
 from nfconstraint.training.validation import check_peak, relative_ess
 from nfconstraint.training.workers import Workers
 
-SHARES = (0.6, 0.15, 0.25)
-WEIGHTS = np.array([1.0, 0.5, 0.5])
+SHARES = (0.6, 0.15, 0.2, 0.05)
+WEIGHTS = np.array([1.0, 0.5, 0.5, 1.0])
 """How much a draw of each `Kind` counts in the loss."""
 HELD_OUT_EVERY, HELD_OUT_ROWS = 20, 2000
 MAX_BUFFER_NUMBERS = 3e8
 CHECKPOINTS = 60
+LAG = 0.6
+"""The share of the calls due that must be back before the next step."""
+DECAY, MAX_NOISE = 35.0, 0.05
 # A held-out variance of ln(L/q) at which more calls would change no result.
 GOOD_ENOUGH = 1.2e-3
 
@@ -53,7 +56,7 @@ class Trainer:
         self._count = sum(value.size for value in variables.values())
         self._schedule = Schedule.for_budget(calls, self._gradients, self._count)
         width = len(family.parameters) * (2 if self._gradients else 1)
-        self._buffer = Buffer(int(min(0.88 * calls, MAX_BUFFER_NUMBERS / width)) + 1)
+        self._buffer = Buffer(int(min(calls, MAX_BUFFER_NUMBERS / width)) + 1)
         self._held_out = Buffer(HELD_OUT_ROWS)
         self._latest = self._best = Checkpoint(variables, family.density(variables))
         self._step = self._restarted_at = self._asked = self._received = 0
@@ -87,51 +90,42 @@ class Trainer:
             self._receive(block=True)
         return self._best
 
-    def proposal(self, density: Density, shares: tuple[float, float, float]) -> Proposal:
+    def proposal(self, density: Density, shares: tuple[float, ...]) -> Proposal:
         family, size = self._family, len(self._family.parameters)
         order = list(density.architecture.components[0].order)
         factor = np.linalg.cholesky(family.peaks[0].correlation[np.ix_(order, order)])
         nonlinear = family.blueprints[0].nonlinear
         interest = np.where(np.arange(size) < nonlinear, 0.7 / nonlinear, 0.0) + 0.3 / size
-        return Proposal(density, nonlinear, factor, interest, shares)
+        # A peak on a wall lies infinitely far out in base space.
+        peaks = np.clip(density.to_base(np.array([peak.point for peak in family.peaks])), -2, 2)
+        return Proposal(density, nonlinear, peaks, factor, interest, shares)
 
     def _exchange(self) -> None:
-        """Keep the workers supplied, and wait only if the steps have run ahead of the calls."""
-        schedule = self._schedule
-        while True:
-            self._receive(block=False)
-            self._dispatch()
-            self._receive(block=False)
-            needed = min(self._asked, schedule.calls_due(self._step)) * self._patience()
-            if self._received >= needed or not self._pending:
-                break
+        """Keep the workers supplied, and wait only if the steps have run far ahead of the calls."""
+        gathering = self._workers.count and self._step < self._schedule.cooling_from
+        needed = self._schedule.calls_due(self._step) * (LAG if gathering else 1.0)
+        self._receive(block=False)
+        self._dispatch()
+        while self._received < needed:
             self._receive(block=True)
+            self._dispatch()
         if not len(self._buffer):
             raise TrainingError("no draw near the best fit had a finite likelihood")
 
-    def _patience(self) -> float:
-        """The share of the calls due that must be back before the next step."""
-        return 0.6 if self._step < self._schedule.cooling_from else 1.0
-
     def _dispatch(self) -> None:
-        workers, schedule = self._workers, self._schedule
-        due = schedule.calls_due(self._step)
-        size = max(8, min(1000, max(due // 10, 100) // max(1, workers.count)))
+        due, count = self._schedule.calls_due(self._step), max(1, self._workers.count)
         proposal = None
-        while self._asked < due and len(self._pending) < max(
-            2 * workers.count, 10_000 * (not workers.count)
-        ):
-            count = min(size, schedule.calls - self._asked)
+        # Each worker has one batch in hand and one waiting.
+        while self._asked < due and len(self._pending) < 2 * count:
+            size = max(8, min(1000, max(due // 10, 100) // count))
+            size = min(size, self._schedule.calls - self._asked)
             proposal = proposal or self._training_proposal()
             seed = int(self._rng.integers(2**63))
-            self._pending[workers.submit(draw_batch, proposal, count, seed, self._gradients)] = (
-                count
-            )
-            self._asked += count
+            future = self._workers.submit(draw_batch, proposal, size, seed, self._gradients)
+            self._pending[future] = size
+            self._asked += size
 
     def _training_proposal(self) -> Proposal:
-        from dataclasses import replace
-
         density = self._latest.density
         # Every peak needs draws of its own, however small its share.
         log_shares = density.weights["log_shares"]
@@ -166,6 +160,7 @@ class Trainer:
             "log_likelihood": np.where(log_likelihood > -1e7, log_likelihood, -np.inf),
             "log_proposal": batch.log_proposal + np.log(family.unit).sum(),
             "weight": WEIGHTS[batch.kind],
+            "central": batch.kind == Kind.CENTRE,
         }
         if batch.gradient is not None:
             gradient = batch.gradient * family.unit
@@ -176,12 +171,13 @@ class Trainer:
         self._buffer.push({k: v[~held].astype(self._learner.dtype) for k, v in rows.items()})
 
     def _information(self) -> float:
-        """How many numbers the buffer holds about the likelihood."""
-        return len(self._buffer) * (len(self._family.parameters) if self._gradients else 1)
+        """How many numbers about the likelihood the run will have gathered by its end."""
+        return self._schedule.calls * (len(self._family.parameters) if self._gradients else 1)
 
     def _decay(self) -> float:
         """A Gaussian prior on the variables, against noise as large as the held-out misfit."""
-        return 100 * min(self._variance, 1.0) / self._information()
+        # A strong pull early on would switch hidden units off for good.
+        return DECAY * min(self._variance, MAX_NOISE) / self._information()
 
     def _held_out_variance(self, checkpoint: Checkpoint, rows: Columns) -> float:
         family = self._family
