@@ -29,11 +29,10 @@ def assemble(parameters: Parameters, architecture: Architecture, weights: Weight
     draws = density.from_base(
         rng.standard_normal((max(2048, 3 * len(parameters)), len(parameters)))
     )
-    draws = np.clip(draws, *parameters.limits)
     # Shrunken draws lie near the peak of each component, which ordinary ones never do.
     near_peaks = rng.standard_normal((256, len(parameters))) * 0.05
     near_peaks[:, 0] = rng.standard_normal(256)
-    starts = np.vstack([draws, np.clip(density.from_base(near_peaks), *parameters.limits)])
+    starts = np.clip(np.vstack([draws, density.from_base(near_peaks)]), *parameters.limits)
     starts = starts[np.argsort(-density.log_prob(starts))[:SEARCH_STARTS]]
     mode, hessian = _peak(density, starts, draws.std(axis=0))
     return Model(parameters, architecture, weights, mode, _covariance(hessian, draws))

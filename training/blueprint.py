@@ -29,6 +29,7 @@ Stack = list[tuple[AnyLayer, Weights]]
 REACH = 3.0
 # Variables that multiply a whole coordinate move more slowly than those that shift it.
 GENTLE = 0.1
+LONG_BLOCK = 12
 DECAYED = ("hidden", "output", "mixing", "spread", "rotation")
 """Variables with these names are pulled towards zero."""
 
@@ -195,13 +196,16 @@ class Blueprint:
         # The whitening is folded into each coordinate's shift and scale.
         whitening = self._whitening[:a, :a]
         conditional_sigma = 1 / np.diag(whitening)
-        unit = constant(np.concatenate([conditional_sigma, np.ones((1 + bends) * a)]), like)
+        # Each coordinate's scale feeds those after it, so errors compound along a long block.
+        shape = min(1.0, LONG_BLOCK / a)
+        unit = constant(np.concatenate([conditional_sigma, np.full((1 + bends) * a, shape)]), like)
+        offset_unit = constant(np.concatenate([conditional_sigma, np.ones((1 + bends) * a)]), like)
         regression = np.zeros(masks["output"].shape)
         regression[: 2 * a : 2, :a] = -np.triu(whitening, 1) * conditional_sigma
         centres, log_widths = variables["block.bends"][0], variables["block.bends"][1]
         return weights | {
             "output": weights["output"] * unit + constant(regression, like),
-            "output_bias": (weights["output_bias"] + variables["block.offset"]) * unit,
+            "output_bias": weights["output_bias"] * unit + variables["block.offset"] * offset_unit,
             "log_scale": constant(np.log(conditional_sigma), like),
             "bend_centre": centres + constant(np.linspace(-1.5, 1.5, bends)[:, None], like),
             "bend_width": _width(log_widths, 2.0),

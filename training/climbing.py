@@ -14,7 +14,8 @@ MAX_RESTARTS = 12
 DIFFERENCE_STEP = 0.02
 # A fall in -ln L this small is a move of 0.1σ, which the flow learns for itself.
 SETTLED = 0.005
-BOTTOMLESS = 1e30
+# Beyond this, a change of 0.01 in -ln L is lost to rounding.
+BOTTOMLESS = 1e13
 
 
 class Summit(NamedTuple):
@@ -69,7 +70,7 @@ def _descend(workers: Workers, start: Floats, level: float, axes: Lines) -> tupl
         nonlocal best
         point = np.clip(start + step * scale, lower, upper)
         cost, gradient = _cost_and_gradient(workers, point, axes)
-        if cost < level - BOTTOMLESS:
+        if cost < -BOTTOMLESS:
             raise _unbounded(workers, point, cost)
         if not np.isfinite(cost):
             # A finite rise makes the line search back off, where infinity would end it.

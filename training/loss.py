@@ -8,13 +8,15 @@ import math
 from collections.abc import Callable, Mapping
 
 from nfconstraint.arrays import Array, namespace
-from nfconstraint.training.proposals import CENTRE_SPREAD
+from nfconstraint.training.proposals import CENTRE_SPREAD, Kind
 
 HUBER = 0.5
 GRADIENT_WEIGHT = 1.5
 MODE_STIFFNESS = 20.0
 # How far below the bulk, in ln L, a point still counts half.
 TAIL_DEPTH = 8.0
+# From this excess of ln q over ln L on, a draw begins to count as lost.
+STRAY = 5.0
 
 
 def _huber(square: Array) -> Array:
@@ -35,7 +37,7 @@ def regression_loss(
     possible = xp.isfinite(rows["log_likelihood"])
     log_likelihood = xp.where(possible, rows["log_likelihood"], 0.0)
     residual = log_q - log_likelihood
-    central = rows["central"] > 0
+    central = rows["kind"] == Kind.CENTRE.value
     offset = fixed(_robust_mean(residual, rows["weight"] * (possible & ~central)))
     # Draws next to a peak differ from each other only through the slope there. Magnifying those
     # differences puts the model's mode on the best fit, which the bulk alone would not.
@@ -52,10 +54,12 @@ def regression_loss(
         squares = stiffness * xp.sum(gradient_error**2, axis=1)
         misfit = misfit + 3 * GRADIENT_WEIGHT * rows["has_gradient"] * _huber(squares / 3)
 
-    # Where the likelihood is zero, the loss is the model's mass, by importance sampling.
+    # Where the likelihood is zero or as good as zero, the loss is the model's mass there. The
+    # regression alone is content with a model that fits every point and has its mass elsewhere.
     log_ratio = log_q - rows["log_proposal"]
     mass = xp.exp(xp.minimum(log_ratio, 0.0)) + xp.maximum(log_ratio, 0.0)
-    return xp.mean(weight * misfit + xp.where(possible, 0.0, mass))
+    stray = xp.where(possible, xp.clip((fixed(residual) - offset) / STRAY - 1, 0.0, 1.0), 1.0)
+    return xp.mean(weight * misfit + stray * mass)
 
 
 def _robust_mean(values: Array, weight: Array) -> Array:

@@ -99,7 +99,7 @@ def _is_separate(workers: Workers, point: Floats, cost: float, peaks: list[Peak]
     """Whether a ridge lies between `point` and each of the peaks."""
     for peak in peaks:
         way = workers.parameters.separation(peak.point, point)
-        between = workers.cost(peak.point + np.linspace(0, 1, 7)[1:-1, None] * way)
+        between = workers.cost(peak.point + np.linspace(0, 1, 9)[1:-1, None] * way)
         if between.max() < max(cost, peak.cost) + 0.2:
             return False
     return True
@@ -131,6 +131,7 @@ def _leads(
                 costs = workers.cost(points)
             except LikelihoodRaisedError:  # nothing says that it must work this far out
                 continue
+            leads += [lead for lead in zip(costs, points, strict=True) if lead[0] < peak.cost - 1]
             padded = np.concatenate([[-np.inf], costs, [-np.inf]])
             inner = np.where(along > 0, padded[:-2], padded[2:])
             outer = np.where(along > 0, padded[2:], padded[:-2])

@@ -44,6 +44,7 @@ class Proposal:
     shares: tuple[float, ...]
     """The chance of each `Kind`."""
     narrowing: float = 1.0
+    """Each draw's non-linear block is narrowed by a factor between this and one."""
 
     @property
     def widening(self) -> float:
@@ -51,6 +52,8 @@ class Proposal:
 
 
 class Batch(NamedTuple):
+    """Draws beyond a bound are kept, with zero likelihood and at no call."""
+
     points: Floats
     log_likelihood: Floats
     gradient: Floats | None
@@ -68,7 +71,7 @@ def draw_batch(
     size = len(density.parameters)
     kind = rng.choice(len(Kind), count, p=proposal.shares)
     centre, spread = np.zeros((count, size)), np.ones((count, size))
-    spread[:, : proposal.nonlinear] = proposal.narrowing
+    spread[:, : proposal.nonlinear] = rng.uniform(proposal.narrowing, 1.0, (count, 1))
     spread[kind == Kind.WIDE, : proposal.nonlinear] *= proposal.widening
     on_ridge = np.flatnonzero(kind == Kind.PROFILE)
     followed = rng.choice(size, len(on_ridge), p=proposal.interest)
@@ -83,18 +86,17 @@ def draw_batch(
     base = centre + spread * noise
     with np.errstate(all="ignore"):
         points = density.from_base(base)
-        inside = density.parameters.contains(points)
-        points, base, noise, spread = points[inside], base[inside], noise[inside], spread[inside]
         log_checkpoint = density.log_prob(points)
     reweighting = ((base**2 - noise**2) / 2 - np.log(spread)).sum(axis=1)
-    found = likelihood(points, gradients)
+    usable = np.isfinite(log_checkpoint)
+    found = likelihood(points[usable], gradients)
     return Batch(
-        points,
+        points[usable],
         found.log_likelihood,
         found.gradient,
-        log_checkpoint + reweighting,
-        log_checkpoint,
-        kind[inside],
+        (log_checkpoint + reweighting)[usable],
+        log_checkpoint[usable],
+        kind[usable],
         found.calls,
     )
 

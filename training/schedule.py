@@ -27,7 +27,7 @@ class Schedule:
 
     @classmethod
     def for_budget(cls, calls: int, gradients: bool, variables: int) -> "Schedule":
-        steps = min(0.8 * calls, 3500 * (calls / 1000) ** 0.6) / (2.5 if gradients else 1)
+        steps = min(0.8 * calls, (1600 if gradients else 3500) * (calls / 1000) ** 0.6)
         steps = CHUNK * round(max(steps, 2000) / CHUNK)
         # Each variable adds its own noise to ln q, so a large model needs smaller steps.
         rate = PEAK_RATE * min(1.0, (20_000 / variables) ** 0.4)

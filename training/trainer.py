@@ -25,6 +25,7 @@ WEIGHTS = np.array([1.0, 0.5, 0.5, 1.0])
 """How much a draw of each `Kind` counts in the loss."""
 HELD_OUT_EVERY, HELD_OUT_ROWS = 20, 2000
 MAX_BUFFER_NUMBERS = 3e8
+MAX_SIGMAS = 1e7
 CHECKPOINTS = 60
 LAG = 0.6
 """The share of the calls due that must be back before the next step."""
@@ -132,8 +133,8 @@ class Trainer:
         shares = np.exp(log_shares - log_shares.max())
         flattened = {**density.weights, "log_shares": np.log(shares / shares.sum() + 0.2)}
         density = Density(density.parameters, density.architecture, flattened)
-        # The Gaussian at full width would land where ln L is hundreds below its peak.
-        narrowing = min(1.0, 0.45 + 4 * self._step / self._schedule.cooling_from)
+        # The Gaussian at full width lands mostly where ln L is hundreds below its peak.
+        narrowing = min(1.0, 0.3 + 4 * self._step / self._schedule.cooling_from)
         return replace(self.proposal(density, SHARES), narrowing=narrowing)
 
     def _receive(self, block: bool) -> None:
@@ -160,13 +161,16 @@ class Trainer:
             "log_likelihood": np.where(log_likelihood > -1e7, log_likelihood, -np.inf),
             "log_proposal": batch.log_proposal + np.log(family.unit).sum(),
             "weight": WEIGHTS[batch.kind],
-            "central": batch.kind == Kind.CENTRE,
+            "kind": batch.kind,
         }
         if batch.gradient is not None:
             gradient = batch.gradient * family.unit
             usable = (abs(gradient) < 1e7).all(axis=1)
             rows |= {"gradient": np.where(usable[:, None], gradient, 0.0), "has_gradient": usable}
-        held = self._rng.random(len(plain)) < 1 / HELD_OUT_EVERY
+        # Single precision cannot follow a runaway draw.
+        near = (abs(rows["points"]) < MAX_SIGMAS).all(axis=1)
+        rows = {name: values[near] for name, values in rows.items()}
+        held = self._rng.random(near.sum()) < 1 / HELD_OUT_EVERY
         self._held_out.push({k: v[held] for k, v in rows.items() if "gradient" not in k})
         self._buffer.push({k: v[~held].astype(self._learner.dtype) for k, v in rows.items()})
 
@@ -175,8 +179,10 @@ class Trainer:
         return self._schedule.calls * (len(self._family.parameters) if self._gradients else 1)
 
     def _decay(self) -> float:
-        """A Gaussian prior on the variables, against noise as large as the held-out misfit."""
-        # A strong pull early on would switch hidden units off for good.
+        """A Gaussian prior on the variables, against noise as large as the held-out misfit.
+
+        It is capped, because a strong pull early on switches hidden units off for good.
+        """
         return DECAY * min(self._variance, MAX_NOISE) / self._information()
 
     def _held_out_variance(self, checkpoint: Checkpoint, rows: Columns) -> float:

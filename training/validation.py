@@ -50,7 +50,8 @@ def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
     """`batch` was drawn from `model` itself."""
     log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
     log_weights = log_likelihood - batch.log_checkpoint
-    plain = batch.kind == Kind.PLAIN
+    inside = model.parameters.contains(batch.points)
+    plain = inside & (batch.kind == Kind.PLAIN)
     own = log_weights[plain]
     if not np.isfinite(own).any():
         raise TrainingError("the likelihood is zero at every draw from the trained model")
