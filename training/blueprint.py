@@ -187,7 +187,7 @@ class Blueprint:
 
     def _autoregressive(self, variables: Weights) -> Weights:
         like, a, bends = variables["bend"], self.nonlinear, self._block.bends
-        xp, masks = namespace(like), self._block.masks()
+        masks = self._block.masks()
         hidden, output = (
             variables[f"block.{name}"] * constant(masks[name] * 1.0, like)
             for name in ("hidden", "output")

@@ -1,16 +1,22 @@
 """Gradient steps on the model, compiled by JAX."""
 
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nfconstraint.architecture import with_prefix
 from nfconstraint.arrays import Array, Floats, Weights
+from nfconstraint.density import Density
 from nfconstraint.training.blueprint import DECAYED
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.family import Family
-from nfconstraint.training.loss import regression_loss
+
+Objective = Callable[[Density, Mapping[str, Array]], Array]
+"""The loss of a JAX density, in working units, on one batch of rows."""
 
 MOMENTUM, MEMORY, AVERAGING = 0.95, 0.99, 0.98
 # Beyond this, single precision's rounding in whitened coordinates would pass 1e-3.
@@ -30,28 +36,47 @@ class _State(NamedTuple):
 class Learner:
     """Adam, with each gradient clipped to a few times the recent ones."""
 
-    def __init__(self, family: Family, variables: dict[str, Floats]) -> None:
-        self._family = family
+    def __init__(
+        self, family: Family, variables: dict[str, Floats], objective: Objective, device: Any = None
+    ) -> None:
+        self._family, self._objective, self._device = family, objective, device
         amplification = max(
             (1 + abs(family.to_working(peak.point)).max())
             * (family.unit / peak.conditional_sigma).max()
             for peak in family.peaks
         )
         self.dtype = np.float64 if amplification > MAX_SINGLE_AMPLIFICATION else np.float32
-        self._factor = np.linalg.cholesky(family.peaks[0].correlation).astype(self.dtype)
         self._advance = jax.jit(self._steps, donate_argnums=0)
         self.restart(variables)
 
-    def _precision(self) -> Any:
-        # Set only around our own calls, so that a JAX likelihood keeps the user's setting.
-        return jax.enable_x64(self.dtype is np.float64)
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        # Set only around our own calls, so that a JAX likelihood keeps the user's settings.
+        with (
+            jax.enable_x64(self.dtype is np.float64),
+            jax.default_device(self._device),
+            jax.default_matmul_precision("highest"),  # a GPU would otherwise keep three digits
+        ):
+            yield
 
     def restart(self, variables: dict[str, Floats]) -> None:
         start = {name: value.astype(self.dtype) for name, value in variables.items()}
         zeros = {name: np.zeros_like(value) for name, value in start.items()}
-        with self._precision():
+        with self._settings():
             state = _State(start, start, zeros, zeros, self.dtype(0), self.dtype(0))
             self._state = jax.tree.map(jnp.array, state)
+
+    def state(self) -> Columns:
+        *groups, typical_norm, steps = self._state
+        named = {
+            f"{i}.{k}": np.array(v) for i, group in enumerate(groups) for k, v in group.items()
+        }
+        return named | {"scalars": np.array([typical_norm, steps])}
+
+    def restore(self, state: Weights) -> None:
+        groups = [with_prefix(state, f"{i}.") for i in range(len(_State._fields) - 2)]
+        with self._settings():
+            self._state = jax.tree.map(jnp.array, _State(*groups, *state["scalars"]))
 
     @property
     def variables(self) -> dict[str, Floats]:
@@ -60,18 +85,12 @@ class Learner:
     def advance(self, batches: Columns, rates: Floats, decay: float, sheared: bool) -> None:
         """Take one step for each rate. The shear stays as it is unless `sheared`."""
         settings = rates.astype(self.dtype), self.dtype(decay), self.dtype(sheared)
-        with self._precision():
+        with self._settings():
             self._state = jax.block_until_ready(self._advance(self._state, batches, *settings))
 
     def _loss(self, variables: Weights, rows: Columns, decay: Array) -> Array:
-        log_prob, error = self._family.working_density(variables).log_prob, None
-        if "gradient" in rows:
-            log_q, pull_back = jax.vjp(log_prob, rows["points"])
-            error = (pull_back(jnp.ones_like(log_q))[0] - rows["gradient"]) @ self._factor
-        else:
-            log_q = log_prob(rows["points"])
         size = sum(jnp.sum(v**2) for name, v in variables.items() if name.endswith(DECAYED))
-        return regression_loss(log_q, rows, error, jax.lax.stop_gradient) + decay * size
+        return self._objective(self._family.working_density(variables), rows) + decay * size
 
     def _steps(
         self, state: _State, batches: Columns, rates: Array, decay: Array, sheared: Array

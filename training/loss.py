@@ -7,7 +7,11 @@ good model twice the loss is the variance of ln(L/q), which is 1 - rESS.
 import math
 from collections.abc import Callable, Mapping
 
-from nfconstraint.arrays import Array, namespace
+import jax
+import numpy as np
+
+from nfconstraint.arrays import Array, Floats, constant, namespace
+from nfconstraint.density import Density
 from nfconstraint.training.proposals import CENTRE_SPREAD, Kind
 
 HUBER = 0.5
@@ -17,6 +21,23 @@ MODE_STIFFNESS = 20.0
 TAIL_DEPTH = 8.0
 # From this excess of ln q over ln L on, a draw begins to count as lost.
 STRAY = 5.0
+
+
+class Regression:
+    """The default objective. Gradients are matched where the peak's Gaussian is a unit one."""
+
+    def __init__(self, correlation: Floats) -> None:
+        self._factor = np.linalg.cholesky(correlation)
+
+    def __call__(self, density: Density, rows: Mapping[str, Array]) -> Array:
+        points, error = rows["points"], None
+        if "gradient" in rows:
+            log_q, pull_back = jax.vjp(density.log_prob, points)
+            (slope,) = pull_back(jax.numpy.ones_like(log_q))
+            error = (slope - rows["gradient"]) @ constant(self._factor, points)
+        else:
+            log_q = density.log_prob(points)
+        return regression_loss(log_q, rows, error, jax.lax.stop_gradient)
 
 
 def _huber(square: Array) -> Array:

@@ -75,7 +75,7 @@ def train(
     if reason := complaint(flow.validation, min_ress):
         raise TrainingError(
             f"the model is not good enough after {pool.calls:,} calls: {reason}. Try a larger "
-            "max_calls, a gradient, bounds where the likelihood ends, or a row of start in each peak",
+            "max_calls, a gradient, bounds where the likelihood ends, or a start in each peak",
             flow,
         )
     return flow
@@ -92,6 +92,7 @@ def default_budget(target: Target) -> int:
 def _train(target: Target, workers: Workers, rng: np.random.Generator, display: Display) -> Flow:
     # Workers import this package too, and should not pay for JAX.
     from nfconstraint.assembly import assemble
+    from nfconstraint.training.fitting import Fitting
     from nfconstraint.training.trainer import Trainer
 
     parameters = target.parameters
@@ -107,17 +108,17 @@ def _train(target: Target, workers: Workers, rng: np.random.Generator, display: 
     if (calls := workers.calls_left - reserved) < MIN_TRAINING_CALLS:
         raise workers.out_of_calls()
     display.stage("Training")
-    trainer = Trainer(family, workers, calls, rng, display.training)
-    variables = trainer.run().variables
+    fitting = Fitting(family, calls, workers.likelihood.has_gradient, rng)
+    variables = Trainer(fitting, workers, rng, display.training).run().variables
 
     display.stage("Validating")
     model = assemble(parameters, *family.stored(variables))
     # A run that stopped early should not spend most of its calls here.
     draws = min(workers.calls_left, reserved, max(1500, workers.calls // 4))
-    batch = _fresh_draws(workers, trainer.proposal(model.density, VALIDATION_SHARES), draws, rng)
+    batch = _fresh_draws(workers, fitting.proposal(model.density, VALIDATION_SHARES), draws, rng)
     check_peak(workers.likelihood, batch, peaks[0])
     provenance = {
-        "steps": trainer.steps,
+        "steps": fitting.step,
         "peaks": len(peaks),
         "nonlinear": [parameters.names[i] for i in family.nonlinear],
     }
