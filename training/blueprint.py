@@ -32,6 +32,7 @@ GENTLE = 0.1
 LONG_BLOCK = 12
 DECAYED = ("hidden", "output", "mixing", "spread", "rotation")
 """Variables with these names are pulled towards zero."""
+DAMPED = ("output", "spread", "rotation")
 
 
 class Blueprint:

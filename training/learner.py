@@ -11,7 +11,7 @@ import numpy as np
 from nfconstraint.architecture import with_prefix
 from nfconstraint.arrays import Array, Floats, Weights
 from nfconstraint.density import Density
-from nfconstraint.training.blueprint import DECAYED
+from nfconstraint.training.blueprint import DAMPED, DECAYED
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.family import Family
 
@@ -82,15 +82,24 @@ class Learner:
     def variables(self) -> dict[str, Floats]:
         return {name: np.array(value, float) for name, value in self._state.average.items()}
 
-    def advance(self, batches: Columns, rates: Floats, decay: float, sheared: bool) -> None:
-        """Take one step for each rate. The shear stays as it is unless `sheared`."""
-        settings = rates.astype(self.dtype), self.dtype(decay), self.dtype(sheared)
+    def advance(
+        self, batches: Columns, rates: Floats, decay: float, sheared: bool, damping: float = 0.0
+    ) -> None:
+        """Take one step for each rate. The shear stays as it is unless `sheared`.
+
+        `damping` adds to the `decay` of the variables that start at zero, and so can grow again.
+        """
+        settings = [np.array(x, self.dtype) for x in (rates, (decay, damping), sheared)]
         with self._settings():
             self._state = jax.block_until_ready(self._advance(self._state, batches, *settings))
 
     def _loss(self, variables: Weights, rows: Columns, decay: Array) -> Array:
-        size = sum(jnp.sum(v**2) for name, v in variables.items() if name.endswith(DECAYED))
-        return self._objective(self._family.working_density(variables), rows) + decay * size
+        sizes = [
+            sum(jnp.sum(v**2) for name, v in variables.items() if name.endswith(ends))
+            for ends in (DECAYED, DAMPED)
+        ]
+        misfit = self._objective(self._family.working_density(variables), rows)
+        return misfit + decay[0] * sizes[0] + decay[1] * sizes[1]
 
     def _steps(
         self, state: _State, batches: Columns, rates: Array, decay: Array, sheared: Array
@@ -102,7 +111,7 @@ class Learner:
             allowed = jnp.where(state.typical_norm > 0, 3 * state.typical_norm, jnp.inf)
             clipped = jnp.where(jnp.isfinite(norm), jnp.minimum(norm, allowed), 0.0)
             steps = state.steps + 1
-            new = _State({}, {}, {}, {}, _blend(state.typical_norm, clipped, 0.95, steps), steps)
+            parts: list[dict[str, Array]] = [{}, {}, {}, {}]
             for name, value in state.variables.items():
                 g = jnp.where(clipped > 0, gradient[name] * (clipped / norm), 0.0)
                 momentum = _blend(state.momentum[name], g, MOMENTUM, steps)
@@ -110,9 +119,10 @@ class Learner:
                 pace = rate * sheared if ".shear." in name else rate
                 moved = value - pace * momentum / (jnp.sqrt(square) + 1e-9)
                 average = _blend(state.average[name], moved, AVERAGING, steps)
-                for part, result in zip(new[:4], (moved, average, momentum, square), strict=True):
+                for part, result in zip(parts, (moved, average, momentum, square), strict=True):
                     part[name] = result
-            return new, None
+            typical_norm = _blend(state.typical_norm, clipped, 0.95, steps)
+            return _State._make([*parts, typical_norm, steps]), None
 
         return jax.lax.scan(step, state, (batches, rates))[0]
 

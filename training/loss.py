@@ -16,11 +16,13 @@ from nfconstraint.training.proposals import CENTRE_SPREAD, Kind
 
 HUBER = 0.5
 GRADIENT_WEIGHT = 1.5
-MODE_STIFFNESS = 20.0
+# In many dimensions, pinning the mode hard costs fidelity elsewhere.
+MODE_STIFFNESS, MOST_STIFF_UP_TO = 20.0, 20
 # How far below the bulk, in ln L, a point still counts half.
 TAIL_DEPTH = 8.0
 # From this excess of ln q over ln L on, a draw begins to count as lost.
 STRAY = 5.0
+PULL = 2.0
 
 
 class Regression:
@@ -63,7 +65,7 @@ def regression_loss(
     # Draws next to a peak differ from each other only through the slope there. Magnifying those
     # differences puts the model's mode on the best fit, which the bulk alone would not.
     central_offset = fixed(_robust_mean(residual, rows["weight"] * (possible & central)))
-    stiffness = xp.where(central, MODE_STIFFNESS, 1.0)
+    stiffness = xp.where(central, max(1.0, MODE_STIFFNESS * min(1.0, MOST_STIFF_UP_TO / size)), 1.0)
     deviation = xp.where(central, (residual - central_offset) / CENTRE_SPREAD, residual - offset)
 
     # A point that is far below the bulk in both the model and the likelihood hardly matters.
@@ -80,7 +82,11 @@ def regression_loss(
     log_ratio = log_q - rows["log_proposal"]
     mass = xp.exp(xp.minimum(log_ratio, 0.0)) + xp.maximum(log_ratio, 0.0)
     stray = xp.where(possible, xp.clip((fixed(residual) - offset) / STRAY - 1, 0.0, 1.0), 1.0)
-    return xp.mean(weight * misfit + stray * mass)
+    # That mass is handed to the good draws. Merely pushed away, it would go where none has been.
+    push = fixed(xp.mean(stray * xp.exp(xp.minimum(log_ratio, 0.0))))
+    good = (1 - stray) * (rows["kind"] == Kind.PLAIN.value)
+    gain = xp.sum(good * (log_q - fixed(log_q))) / (xp.sum(good) + 1)
+    return xp.mean(weight * misfit + stray * mass) - PULL * push * gain
 
 
 def _robust_mean(values: Array, weight: Array) -> Array:
