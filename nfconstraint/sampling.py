@@ -1,19 +1,22 @@
 """Throws in constant memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.density import Density
+from nfconstraint.devices import find_device
 from nfconstraint.errors import InputError
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 BLOCK_ROWS = 1024
-MAX_EMPTY_BLOCKS = 1000
+DEVICE_BLOCK_VALUES = 2**21
+MAX_EMPTY_ROWS = 1000 * BLOCK_ROWS
 
 
 def checked_count(value: object, what: str, least: int = 0) -> int:
@@ -34,21 +37,38 @@ def generator(seed: Seed) -> np.random.Generator:
         raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}") from None
 
 
-def blocks(density: Density, rng: np.random.Generator) -> Iterator[Floats]:
+def blocks(density: Density, rng: np.random.Generator, device: Any = None) -> Iterator[Floats]:
     """An endless stream of throws. Its fixed block size makes it the same however it is cut."""
     parameters = density.parameters
     bounded = np.isfinite(parameters.limits).any()
-    empty = 0
-    while empty < MAX_EMPTY_BLOCKS:
-        block = density.from_base(rng.standard_normal((BLOCK_ROWS, len(parameters))))
+    from_base: Callable[[Floats], Floats] = density.from_base
+    rows, empty = BLOCK_ROWS, 0
+    if device is not None:
+        from_base = _compiled(density, find_device(device))
+        rows = max(rows, DEVICE_BLOCK_VALUES // len(parameters))
+    while empty < MAX_EMPTY_ROWS:
+        block = from_base(rng.standard_normal((rows, len(parameters))))
         if bounded and not (inside := parameters.contains(block)).all():
             block = block[inside]
-        empty = 0 if len(block) else empty + 1
+        empty = 0 if len(block) else empty + rows
         yield block
     raise InputError(
         f"cannot draw throws: only {math.exp(density.architecture.log_mass):.1e} of the "
         "model's mass is inside its bounds"
     )
+
+
+def _compiled(density: Density, device: Any) -> Callable[[Floats], Floats]:
+    """`from_base` on a JAX device, in double precision whatever the user's own setting."""
+    import jax
+
+    compiled = jax.jit(lambda base: density.converted(jax.numpy.asarray).from_base(base))
+
+    def from_base(base: Floats) -> Floats:
+        with jax.enable_x64(), jax.default_device(device):
+            return np.asarray(compiled(base))
+
+    return from_base
 
 
 def chunks(stream: Iterator[Floats], dimension: int, count: int, size: int) -> Iterator[Floats]:

@@ -49,7 +49,8 @@ class Display:
         self._show()
 
     def _show(self) -> None:
-        now, parts = time.monotonic(), [f"{self._calls:,} of at most {self._budget:,} calls"]
+        now = time.monotonic()
+        parts = [f"{self._calls:,} of at most {self._budget:,} calls"] if self._budget else []
         if self._ress is not None:
             parts.append(f"rESS {self._ress:.1%}")
         if self._pace_from and self._fraction > self._pace_from[1]:

@@ -53,13 +53,18 @@ def minuit_arguments(minuit: Any) -> dict[str, Any]:
     return arguments
 
 
-def pyhf_arguments(workspace: Any, measurement: str | None) -> dict[str, Any]:
+def pyhf_arguments(
+    workspace: Any, measurement: str | None, modifier_settings: dict[str, Any] | None
+) -> dict[str, Any]:
     with needs_extra("pyhf"):
         import pyhf
+    settings: dict[str, Any] = {"measurement_name": measurement}
+    if modifier_settings is not None:
+        settings["modifier_settings"] = modifier_settings
     try:
         if not isinstance(workspace, pyhf.Workspace):
             workspace = pyhf.Workspace(workspace)
-        likelihood = _WorkspaceLikelihood(workspace, measurement)
+        likelihood = _WorkspaceLikelihood(workspace, settings)
         config = likelihood.model().config
     except (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
@@ -88,15 +93,15 @@ class _WorkspaceLikelihood:
 
     BATCH = 32
 
-    def __init__(self, workspace: Any, measurement: str | None) -> None:
-        self._workspace, self._measurement = workspace, measurement
+    def __init__(self, workspace: Any, settings: dict[str, Any]) -> None:
+        self._workspace, self._settings = workspace, settings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._workspace, self._measurement)
+        return type(self), (self._workspace, self._settings)
 
     def model(self) -> Any:
         # A background-only workspace names a parameter of interest that it does not have.
-        return self._workspace.model(measurement_name=self._measurement, poi_name=None)
+        return self._workspace.model(poi_name=None, **self._settings)
 
     @cached_property
     def _compiled(self) -> Any:
@@ -122,6 +127,8 @@ class _WorkspaceLikelihood:
         with jax.enable_x64():
             parts = [compiled(part) for part in np.split(padded, len(padded) // self.BATCH)]
         values, gradients = (np.concatenate(column) for column in zip(*parts, strict=True))
+        # NaN comes from a negative expected count, which no data can have.
+        values[np.isnan(values)] = -np.inf
         return values[: len(points)], gradients[: len(points)]
 
 

@@ -106,12 +106,20 @@ class Target:
         return cls(**sources.minuit_arguments(minuit) | options)
 
     @classmethod
-    def from_pyhf(cls, workspace: Any, measurement: str | None = None, **options: Any) -> "Target":
+    def from_pyhf(
+        cls,
+        workspace: Any,
+        measurement: str | None = None,
+        *,
+        modifier_settings: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> "Target":
         """A pyhf workspace's likelihood for its observed data, over its free parameters.
 
-        Gradients come from JAX. `options` are further arguments of `Target`.
+        Gradients come from JAX. `modifier_settings` are pyhf's, such as interpolation codes.
+        `options` are further arguments of `Target`.
         """
-        return cls(**sources.pyhf_arguments(workspace, measurement) | options)
+        return cls(**sources.pyhf_arguments(workspace, measurement, modifier_settings) | options)
 
     def __repr__(self) -> str:
         gradients = "with" if self.likelihood.has_gradient else "without"
