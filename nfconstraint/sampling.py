@@ -16,7 +16,7 @@ Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 BLOCK_ROWS = 1024
 DEVICE_BLOCK_VALUES = 2**21
-MAX_EMPTY_ROWS = 1000 * BLOCK_ROWS
+MAX_EMPTY_BLOCKS = 1000
 
 
 def checked_count(value: object, what: str, least: int = 0) -> int:
@@ -46,7 +46,7 @@ def blocks(density: Density, rng: np.random.Generator, device: Any = None) -> It
     if device is not None:
         from_base = _compiled(density, find_device(device))
         rows = max(rows, DEVICE_BLOCK_VALUES // len(parameters))
-    while empty < MAX_EMPTY_ROWS:
+    while empty < MAX_EMPTY_BLOCKS * BLOCK_ROWS:
         block = from_base(rng.standard_normal((rows, len(parameters))))
         if bounded and not (inside := parameters.contains(block)).all():
             block = block[inside]
