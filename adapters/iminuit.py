@@ -4,15 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from iminuit import Minuit
+from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
 from nfconstraint import sampling
 from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
 from nfconstraint.adapters.iminuit_fit import Fit
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
-from nfconstraint.adapters.iminuit_objective import Objective
-from nfconstraint.adapters.iminuit_start import check_names, common_limits, off_limits, start_values
+from nfconstraint.adapters.iminuit_start import (
+    check_names,
+    check_spelling,
+    common_limits,
+    off_limits,
+    start_values,
+)
 from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
@@ -20,8 +25,8 @@ from nfconstraint.flow import Flow, as_flow
 
 __all__ = ["NFConstraint"]
 
-# The χ² of passing a bound, and of each σ beyond it, for a Minuit that has lost the limit. The step
-# is above MIGRAD's tolerance, so that no fit ends outside; a larger one stalls it at the bound.
+# The χ² of passing a bound, and of each σ beyond it, for a minimiser that does not know the limit.
+# The step is above MIGRAD's tolerance, so that no fit ends outside; a larger one stalls it there.
 OUTSIDE_STEP = 0.01
 OUTSIDE_SLOPE = 1e4
 
@@ -90,15 +95,12 @@ class NFConstraint(Cost):
         constraints = [term for term in (*own, self) if isinstance(term, NFConstraint)]
         if any(map(self._is_same, cost if isinstance(cost, CostSum) else [cost])):
             raise InputError("the cost already holds this constraint, which would count it twice")
-        modes: dict[str, float] = {}
-        steps: dict[str, float] = {}
-        for constraint in constraints:
-            modes |= constraint._by_name(constraint.flow.mode)
-            steps |= constraint._by_name(constraint._sigma)
-        objective = Objective(*own, self)
-        limits = common_limits(objective)
+        modes = {k: v for c in constraints for k, v in c._by_name(c.flow.mode).items()}
+        whole = CostSum(*own, self)
+        limits = common_limits(whole)
         check_names([term for term in own if term not in constraints], modes, free)
-        return Fit(objective, start_values(limits, modes, by_position, start), steps, limits)
+        first = start_values(limits, modes, by_position, start)
+        return Fit(whole, np.array(list(first.values())), name=list(first))
 
     def asimov(self, truth: Any = None) -> "NFConstraint":
         """The constraint that upstream data without fluctuations would give.
@@ -182,3 +184,22 @@ class NFConstraint(Cost):
             return x, None
         inside = np.clip(x, self._lower, self._upper)
         return inside, (x - inside) / self._sigma
+
+
+def _new_minuit(cls: type[Minuit], fcn: Any = None, *_: Any, **__: Any) -> Minuit:
+    """Make `Minuit(cost + constraint)` a `Fit`, and leave every other `Minuit` as it is.
+
+    A plain one keeps only the first term's limits, and when the best fit is on a bound it calls
+    intervals valid that are too short. Nothing that a cost can do by itself prevents that.
+    """
+    terms = list(fcn) if type(fcn) is CostSum else [fcn]
+    flows = [term.flow for term in terms if isinstance(term, NFConstraint)]
+    if cls is not Minuit or not flows:
+        return object.__new__(cls)
+    constrained = {name for flow in flows for name in flow.names}
+    used = [n for term in terms if not isinstance(term, NFConstraint) for n in util.describe(term)]
+    check_spelling((n for n in used if n not in constrained), sorted(constrained - set(used)))
+    return object.__new__(Fit)
+
+
+Minuit.__new__ = staticmethod(_new_minuit)

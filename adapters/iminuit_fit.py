@@ -1,4 +1,4 @@
-"""The `Minuit` that `NFConstraint.minuit` returns."""
+"""The `Minuit` of a cost that holds a flow."""
 
 import math
 from functools import partial
@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 from iminuit import Minuit
+from iminuit.cost import Cost, CostSum
 
 from nfconstraint.adapters.iminuit_crossing import crossing, delta_chi2
-from nfconstraint.adapters.iminuit_objective import Objective
-from nfconstraint.adapters.iminuit_start import MARGIN, Limits, off_limits, overlap
+from nfconstraint.adapters.iminuit_objective import Objective, is_flow
+from nfconstraint.adapters.iminuit_start import (
+    MARGIN,
+    check_priors,
+    common_limits,
+    off_limits,
+    overlap,
+)
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 
@@ -27,13 +34,23 @@ class Fit(Minuit):
 
     __slots__ = ("_allowed", "_objective", "_steps")
 
-    def __init__(
-        self, objective: Objective, start: dict[str, float], steps: dict[str, float], limits: Limits
-    ) -> None:
-        super().__init__(objective, np.array(list(start.values())), name=list(start))
-        self._objective, objective.fit, self._steps = objective, self, steps
-        self.errors[list(steps)] = list(steps.values())
-        self._allowed = {name: pair for name, pair in limits.items() if np.isfinite(pair).any()}
+    def __init__(self, fcn: Cost, *args: Any, **options: Any) -> None:
+        objective = Objective(*(fcn if isinstance(fcn, CostSum) else [fcn]))
+        objective._verbose = fcn.verbose
+        flows = [term.flow for term in objective if is_flow(term)]
+        check_priors(flows)
+        limits = common_limits(objective)
+        super().__init__(objective, *args, **options)
+        self._objective, objective.fit = objective, self
+        # Minuit's `name` may have renamed them.
+        named = dict(zip(limits, self.parameters, strict=True))
+        self._allowed = {named[k]: pair for k, pair in limits.items() if np.isfinite(pair).any()}
+        self._steps = {
+            named[name]: math.sqrt(flow.covariance[i, i])
+            for flow in flows
+            for i, name in enumerate(flow.names)
+        }
+        self.errors[list(self._steps)] = list(self._steps.values())
         self._keep_limits()
 
     @property
@@ -135,7 +152,7 @@ class Fit(Minuit):
 
     def _refit(self, names: list[str], point: Floats) -> Minuit:
         """A fresh fit like this one, with `names` fixed at `point`."""
-        again = Fit(Objective(*self._objective), self.values.to_dict(), self._steps, self._allowed)
+        again = Fit(self._objective, np.array(self.values), name=self.parameters)
         again.errors, again.limits, again.fixed = self.errors, self.limits, self.fixed
         again.errors[list(self._steps)] = list(self._steps.values())
         again.tol, again.precision = self.tol, self.precision
@@ -144,7 +161,7 @@ class Fit(Minuit):
     def _is_stuck(self) -> bool:
         """Whether a parameter is on a limit although the χ² falls away from it."""
         starts = self._on_limits()
-        gradient = self._objective.grad(self.values) if starts else np.empty(0)
+        gradient = self._objective.grad(*self.values) if starts else np.empty(0)
         return any(
             gradient[self.var2pos[name]] * (self.values[name] - inside) / MARGIN > PULL
             for name, inside in starts.items()

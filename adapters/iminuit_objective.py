@@ -1,4 +1,4 @@
-"""The function that `NFConstraint.minuit` minimises."""
+"""The function that a `Fit` minimises."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,15 +14,20 @@ from nfconstraint.arrays import Floats
 
 
 def _chi2(term: Cost, x: Floats) -> float:
-    return term._value(x if _is_flow(term) else tuple(x.tolist())) / term.errordef
+    return term._value(x if is_flow(term) else tuple(x.tolist())) / term.errordef
 
 
-def _is_flow(term: Cost) -> bool:
+def is_flow(term: Cost) -> bool:
     return hasattr(term, "_curvature")
 
 
+def _as_array(args: tuple[Any, ...]) -> Floats:
+    """Minuit passes a single array when it was started with one."""
+    return np.asarray(args[0] if len(args) == 1 else args, dtype=np.float64).ravel()
+
+
 class Objective(CostSum):
-    """A sum of costs, called with one array, that keeps the gradient of each term that has one."""
+    """A sum of costs that keeps the gradient of each term that has one."""
 
     fit: Minuit
     """Where the steps, limits and fixed parameters for differencing come from."""
@@ -32,16 +37,16 @@ class Objective(CostSum):
         self._positions = [np.array(positions, dtype=int) for positions in self._maps]
         self._functions: list[Function] = [partial(_chi2, term) for term in self]
 
-    def __call__(self, x: Any) -> float:
-        x, total = np.asarray(x, dtype=np.float64), 0.0
+    def __call__(self, *args: Any) -> float:
+        x, total = _as_array(args), 0.0
         for function, positions in zip(self._functions, self._positions, strict=True):
             total += function(x[positions])
         if self._verbose:
             print(x, "->", total)
         return total
 
-    def grad(self, x: Any) -> Floats:
-        x, total = np.asarray(x, dtype=np.float64), np.zeros(self.npar)
+    def grad(self, *args: Any) -> Floats:
+        x, total = _as_array(args), np.zeros(self.npar)
         for term, positions in zip(self, self._positions, strict=True):
             own = x[positions]
             if term.has_grad:
@@ -67,7 +72,7 @@ class Objective(CostSum):
         whole, local = self._functions, []
         for term, function, positions in zip(self, whole, self._positions, strict=True):
             own = x[positions]
-            if _is_flow(term):
+            if is_flow(term):
                 local.append(expansion(own, function(own), term._grad(own), term._curvature(own)))
             else:
                 local.append(remembering(function))

@@ -1,22 +1,21 @@
 """Check a fit's names, limits and start values. Minuit accepts most mistakes without a word."""
 
-import difflib
 import math
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from iminuit import util
 from iminuit.cost import Cost
 
+from nfconstraint.adapters.lookalikes import lookalikes
 from nfconstraint.errors import InputError
+from nfconstraint.flow import Flow
 from nfconstraint.parameters import as_floats, quote_names, suggestion
 
 Limits = dict[str, tuple[float, float]]
 
-# The least `difflib` ratio of a misspelling: one dropped letter in `flux0`, but not `mu` for `muz`.
-ALIKE = 0.85
 MARGIN = 0.01
 
 
@@ -58,15 +57,7 @@ def check_names(terms: Iterable[Cost], constrained: Collection[str], free: Itera
         if name not in used:
             raise InputError(f"the cost has no parameter {name!r}{suggestion(name, used)}")
     doubtful = [name for name in used if name not in constrained and name not in confirmed]
-    unused = {_plain(name): name for name in constrained if name not in used}
-    for name in doubtful:
-        # Another number makes another parameter, as in `flux_5` and `flux_6`.
-        candidates = [plain for plain in unused if _numbers(unused[plain]) == _numbers(name)]
-        if close := difflib.get_close_matches(_plain(name), candidates, n=1, cutoff=ALIKE):
-            raise InputError(
-                f"the flow does not constrain {name!r}; did you mean {unused[close[0]]!r}? "
-                f"If it is a separate parameter, pass free=[{name!r}]"
-            )
+    check_spelling(doubtful, (name for name in constrained if name not in used))
     if doubtful and not any(name in constrained for name in used):
         raise InputError(
             f"the flow constrains none of the cost's parameters ({quote_names(used)}): it has "
@@ -74,12 +65,23 @@ def check_names(terms: Iterable[Cost], constrained: Collection[str], free: Itera
         )
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]|(?<!\d)0+(?=\d)", "", name.lower())
+def check_spelling(unconstrained: Iterable[str], unused: Iterable[str]) -> None:
+    """`unused` are the flows' parameters that no other term has."""
+    for name, meant in lookalikes(unconstrained, unused):
+        raise InputError(
+            f"the flow does not constrain {name!r}; did you mean {meant!r}? If it is a separate "
+            f"parameter, use constraint.minuit(cost, free=[{name!r}])"
+        )
 
 
-def _numbers(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", name)]
+def check_priors(flows: Sequence[Flow]) -> None:
+    """Refuse flows that are known to contain a prior on the same parameter."""
+    counts = Counter(name for flow in flows if flow.prior for name in flow.prior.names)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise InputError(
+            f"more than one constraint contains a prior on {quote_names(twice)}, which their sum "
+            "would count twice: make them one with flow.combine(other)"
+        )
 
 
 def start_values(

@@ -13,7 +13,6 @@ import numpy as np
 import pyhf
 from scipy import optimize
 from workspaces import (
-    PYHF_WARNINGS,
     constraint,
     modifier,
     restore_backend,  # noqa: F401
@@ -25,7 +24,6 @@ from nfconstraint.adapters.jax import log_prob
 from nfconstraint.adapters.pyhf import Workspace
 from nfconstraint.training import Target, train
 
-pytestmark = PYHF_WARNINGS
 POI = "mu_SIG"
 SIGMAS = (-2, -1, 1, 2)
 TOLERANCE = 0.05
@@ -75,7 +73,6 @@ def through_iminuit(workspace, flow):
         config.suggested_init(),
         name=config.par_names,
         grad=jax.jit(jax.grad(chi2)),
-        free=[name for name in config.par_names if name.startswith("staterror_SR")],
     )
     minuit.limits[POI], minuit.tol = (-5, 10), 1e-3
     assert minuit.migrad().valid

@@ -10,7 +10,7 @@ from iminuit.cost import LeastSquares, NormalConstraint
 from models import KINDS, gaussian_flow, random_flow
 from scipy import optimize, stats
 
-from nfconstraint import Flow, InputError, NFConstraint
+from nfconstraint import Flow, InputError, NFConstraint, Prior
 from nfconstraint.architecture import Architecture, Component
 from nfconstraint.assembly import assemble
 from nfconstraint.density import Density
@@ -256,18 +256,25 @@ def test_a_fit_leaves_or_reaches_a_bound_as_the_data_ask(route):
         if abs(fit.values[["theta", *NAMES]] - best).max() < 3e-3:
             right.append(best[1] > 0)
     assert set(right) == {True, False}
-    # A plain Minuit now and then sticks on a limit, whatever the cost.
-    assert len(right) >= (29 if route == "sum" else 30)
+    assert len(right) == 30
 
 
-def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it():
+@pytest.mark.parametrize("route", ["minuit", "sum", "sum with wider limits"])
+def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it(route):
     best, least, _ = exact(PUSHED_TO_THE_BOUND, bounded=True)
 
     def profile(**fixed):
         return exact(PUSHED_TO_THE_BOUND, bounded=True, **fixed)[1] - least
 
-    fit = gaussian(bounded=True).minuit(far_with(PUSHED_TO_THE_BOUND), theta=0.3).migrad()
+    constraint, cost = gaussian(bounded=True), far_with(PUSHED_TO_THE_BOUND)
+    if route == "sum with wider limits":
+        cost.__annotations__["flux_0"] = Annotated[float, -9:9]
+    if route == "minuit":
+        fit = constraint.minuit(cost, theta=0.3)
+    else:
+        fit = Minuit(cost + constraint, theta=0.3, **constraint.start)
     assert best[1] == 0
+    assert np.array(fit.migrad().values) == pytest.approx(best, abs=2e-3)
     errors = fit.minos("theta", "flux_0", cl=2).merrors
     for end in best[0] + np.array([errors["theta"].lower, errors["theta"].upper]):
         assert profile(theta=end) == pytest.approx(4, rel=0.01)
@@ -283,16 +290,15 @@ def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it():
     assert fit.fixto("theta", -0.2).migrad().fval - held == pytest.approx(profile(theta=-0.2), 0.01)
 
 
-def test_a_sum_that_lost_the_bound_stays_finite_and_ends_inside():
+def test_a_wrapper_that_hides_the_bound_stays_finite_and_ends_inside():
     constraint, rng = gaussian(bounded=True), np.random.default_rng(1)
     for beyond in (-1e-12, -1.0, -1e100):
         assert constraint(0, 1, 1) < constraint(beyond, 1, 1) < np.inf
         assert -np.inf < constraint.grad(beyond, 1, 1)[0] < 0
     for data in PUSHED_TO_THE_BOUND + rng.normal(0, 2, (20, 3)):
-        cost = far_with(data)
-        cost.__annotations__["flux_0"] = Annotated[float, -9:9]
-        fit = Minuit(cost + constraint, theta=0.3, **constraint.start | {"flux_0": -0.5})
-        assert fit.limits["flux_0"] == (-9, 9)
+        whole = far_with(data) + constraint
+        fit = Minuit(whole.__call__, 0.3, -0.5, 1, 1, name=["theta", *NAMES], grad=False)
+        assert fit.limits["flux_0"] == (-np.inf, np.inf)
         assert fit.migrad().values["flux_0"] >= 0
         if fit.valid:
             assert np.array(fit.values) == pytest.approx(exact(data, bounded=True)[0], abs=0.02)
@@ -320,6 +326,11 @@ def negative(flux_0: Annotated[float, -2:-1]):
     [
         (lambda c: c.minuit(lambda flux_0, flx_1: 0), "did you mean 'flux_1'"),
         (lambda c: c.minuit(lambda flux_0, Flux01: 0, Flux01=1), "did you mean 'flux_1'"),
+        (lambda c: c.minuit(lambda flux_0, flx_1: 0, flx_1=1), "did you mean 'flux_1'"),
+        (lambda c: c.minuit(lambda flux_0, diall_0: 0, diall_0=1), "did you mean 'dial_0'"),
+        (lambda c: Minuit((lambda dail_0: 0) + c, dail_0=1, **c.start), "did you mean 'dial_0'"),
+        (lambda c: Minuit(negative + c, **c.start), "limits of 'flux_0' conflict"),
+        (lambda c: setattr(Minuit(half_far + c, 1, 0, 1, 1), "errordef", 0.5), "errordef=0.5"),
         (lambda c: c.minuit(sum, [0, 1], name=["flux_0", "dial0"]), "did you mean 'dial_0'"),
         (lambda c: c.minuit(far, thetta=1), "did you mean 'theta'"),
         (lambda c: c.minuit(far), "'theta' is not in the flow and has no start"),
@@ -350,6 +361,46 @@ def negative(flux_0: Annotated[float, -2:-1]):
 def test_mistakes_are_named(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt(gaussian(bounded=True))
+
+
+@pytest.mark.parametrize(
+    ("upstream", "own"),
+    [
+        ("staterror_CRtt_meff[0]", "staterror_SR_meff[0]"),
+        ("staterror_CR[0]", "staterror_SR[0]"),
+        ("nd_efficiency", "fd_efficiency"),
+        ("JES", "JESb"),
+        ("mu", "muz"),
+    ],
+)
+def test_the_far_detector_may_have_names_like_the_near_detectors(upstream, own):
+    constraint = NFConstraint(Flow.from_gaussian([1, 1], np.eye(2), ["flux", upstream]))
+    fit = constraint.minuit(sum, [1, 1], name=["flux", own])
+    assert fit.parameters == ("flux", own, upstream)
+
+
+def test_a_prior_that_two_constraints_contain_is_not_counted_twice():
+    prior = Prior(["flux_0"], [0], [[1]])
+    first = NFConstraint(gaussian().flow.with_prior(prior))
+    second = NFConstraint(Flow.from_gaussian([0.1], [[0.5]], ["flux_0"]).with_prior(prior))
+    for attempt in (lambda: first.minuit(second), lambda: Minuit(first + second, **first.start)):
+        with pytest.raises(InputError, match=r"prior on 'flux_0'.*combine"):
+            attempt()
+
+
+def test_a_plain_sum_takes_minuits_own_arguments_and_other_fits_are_untouched():
+    whole, best = far + gaussian(bounded=True), exact(bounded=True)[0]
+
+    def gradient(*x):
+        return np.r_[far_gradient(*x[:3]), 0] + np.r_[0, gaussian(bounded=True).grad(*x[1:])]
+
+    for options in ({"grad": False}, {"grad": gradient}, {"name": list("abcd")}):
+        fit = Minuit(whole, 0.3, 0.1, 1, 1, **options).migrad()
+        assert np.array(fit.values) == pytest.approx(best, abs=2e-3)
+        assert fit.limits[1] == (0, np.inf)
+        assert (fit.ngrad == 0) == (options.get("grad") is False)
+    for other in (far, far_least_squares() + 1.0):
+        assert type(copy.deepcopy(Minuit(other, 0, 0, 0))) is Minuit
 
 
 def test_similar_names_can_be_separate_parameters():
