@@ -10,7 +10,7 @@ from pyhf.infer.intervals import upper_limits
 from pyhf.optimize.mixins import OptimizerMixin
 from scipy import optimize
 
-from nfconstraint.adapters import pyhf_minimise
+from nfconstraint.adapters import pyhf_cabinetry, pyhf_minimise
 from nfconstraint.arrays import Array, namespace
 
 
@@ -28,6 +28,7 @@ def install() -> None:
         return pyhf_minimise.minimize(stock, *args, **options)
 
     OptimizerMixin.minimize = minimize
+    pyhf_cabinetry.install()
 
 
 def _mend_backend() -> None:

@@ -12,7 +12,6 @@ from pyhf.infer.intervals import upper_limits
 from scipy import stats
 from workspaces import (
     JES,
-    PYHF_WARNINGS,
     STAT,
     cls,
     constraint,
@@ -26,7 +25,6 @@ from workspaces import (
 from nfconstraint import Flow, InputError
 from nfconstraint.adapters.pyhf import Workspace
 
-pytestmark = PYHF_WARNINGS
 fit = pyhf.infer.mle.fit
 PLAIN = spec(JES, STAT)
 WIDTHS = {"stat[0]": (1, 0.1), "JES": (0, 1), "stat[2]": (1, 0.1), "stat[1]": (1, 0.1)}

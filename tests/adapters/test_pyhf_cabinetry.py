@@ -1,12 +1,14 @@
 """cabinetry on a model with a flow, against the same likelihood in plain pyhf."""
 
+import subprocess
+import sys
+
 import cabinetry
 import numpy as np
 import pyhf
 import pytest
 from workspaces import (
     JES,
-    PYHF_WARNINGS,
     STAT,
     constraint,
     restore_backend,  # noqa: F401
@@ -14,9 +16,8 @@ from workspaces import (
     spec,
 )
 
+from nfconstraint import InputError
 from nfconstraint.adapters.pyhf import Workspace
-
-pytestmark = PYHF_WARNINGS
 
 
 def test_fit_and_ranking_are_those_of_plain_pyhf(tmp_path):
@@ -44,7 +45,7 @@ def correlated(tmp_path):
 
 def test_flow_only_parameters_are_ranked(correlated):
     model = correlated.model()
-    data = cabinetry.model_utils.asimov_data(model, fit_results=model.prefit(), poi_value=2)
+    data = cabinetry.model_utils.asimov_data(model, poi_value=2)
     fit = cabinetry.fit.fit(model, data, goodness_of_fit=True)
     assert fit.bestfit == pytest.approx([2, 1.1, 0.9, 7], abs=0.02)
     assert fit.goodness_of_fit == pytest.approx(1, abs=1e-3)
@@ -56,8 +57,38 @@ def test_flow_only_parameters_are_ranked(correlated):
 
 def test_the_prefit_band_has_the_correlations(correlated):
     model = correlated.model()
-    with pytest.raises(KeyError):  # rather than guess where a flow-only parameter belongs
-        cabinetry.model_utils.prediction(model)
-    found = cabinetry.model_utils.prediction(model, fit_results=model.prefit(), label="pre-fit")
+    found = cabinetry.model_utils.prediction(model)
     assert found.model_yields[0][0] == pytest.approx([55, 54, 20])
     assert found.total_stdev_model_channels[0][-1] == pytest.approx((25 + 36 + 2 * 0.8 * 30) ** 0.5)
+
+
+def test_the_workspaces_own_parameters_start_from_the_flows_best_fit(tmp_path):
+    save_gaussian(tmp_path / "nd.nfm", {"JES": (1, 0.5), "stat[0]": (1.2, 0.1)}, -0.9)
+    model = Workspace(spec(JES, STAT, constraint()), tmp_path).model()
+    asimov = cabinetry.model_utils.asimov_data(model, include_auxdata=False)
+    assert asimov == pytest.approx([6 + 50 * 1.1 * 1.2, 10 + 60 * 1.1, 5 + 20 * 1.1])
+    jes, stat = 60 * (1.1**1.5 - 1.1**0.5) / 2, 5.5
+    band = cabinetry.model_utils.prediction(model).total_stdev_model_bins[0][-1][0]
+    assert band == pytest.approx((jes**2 + stat**2 - 2 * 0.9 * jes * stat) ** 0.5, rel=0.01)
+    plain = pyhf.Workspace(spec(JES, STAT)).model()
+    assert cabinetry.model_utils.asimov_parameters(plain).tolist() == [1, 0, 1, 1, 1]
+
+
+def test_results_without_the_flows_parameters_are_not_filled_in_uncorrelated(correlated):
+    model, match = correlated.model(), cabinetry.model_utils.match_fit_results
+    whole = cabinetry.fit.FitResults(*model.prefit(), best_twice_nll=0.0)
+    assert match(model, whole).corr_mat == pytest.approx(whole.corr_mat)
+    with pytest.raises(InputError, match="lack 'c'"):
+        match(model, whole._replace(labels=["mu", "a", "b", "other"]))
+
+
+def test_cabinetry_may_be_imported_after_the_model_is_built(correlated):
+    code = f"""
+import sys
+from nfconstraint.adapters.pyhf import Workspace
+model = Workspace({dict(correlated)!r}, sys.argv[1]).model()
+assert "cabinetry" not in sys.modules
+from cabinetry.model_utils import asimov_parameters
+assert asimov_parameters(model).tolist() == [1, 1.1, 0.9, 7]
+"""
+    subprocess.run([sys.executable, "-c", code, correlated.base_dir], check=True)

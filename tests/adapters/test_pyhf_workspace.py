@@ -10,7 +10,6 @@ import pyhf
 import pytest
 from workspaces import (
     JES,
-    PYHF_WARNINGS,
     STAT,
     constraint,
     modifier,
@@ -23,7 +22,6 @@ from workspaces import (
 from nfconstraint import FormatError, InputError
 from nfconstraint.adapters.pyhf import Model, Workspace
 
-pytestmark = PYHF_WARNINGS
 WIDTHS = {"JES": (0.3, 0.5), "flux_0": (1.1, 0.1), "stat[1]": (0.9, 0.05), "xsec_ccqe": (2, 1)}
 ND = constraint(bins=["flux_0", None, "flux_0"])
 

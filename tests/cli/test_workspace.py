@@ -8,7 +8,6 @@ import pyhf
 import pytest
 from workspaces import (
     JES,
-    PYHF_WARNINGS,
     cls,
     constraint,
     restore_backend,  # noqa: F401
@@ -17,7 +16,6 @@ from workspaces import (
     use,
 )
 
-pytestmark = PYHF_WARNINGS
 GOOD = spec(JES, constraint())
 
 
