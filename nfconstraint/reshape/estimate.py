@@ -1,6 +1,6 @@
 """A cost that has no closed form as a flow, and the points on which its error is measured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ class Estimate(NamedTuple):
     """The RMS error of the cost, as a Δχ²."""
     gradients: bool = True
     """Whether its gradients are precise enough to train on."""
+    check_best_fit: Callable[[Floats], None] | None = None
+    """Raises an error if the cost cannot be trusted around its minimum."""
 
     @classmethod
     def over(cls, model: Model, kept: Sequence[int], cost: Cost, error: float) -> "Estimate":

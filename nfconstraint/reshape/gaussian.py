@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -53,13 +54,13 @@ def recognise(model: Model) -> Gaussian | None:
     return None
 
 
-def blocks(model: Model, rng: np.random.Generator) -> Iterator[Floats]:
+def blocks(model: Model, rng: np.random.Generator, device: Any = None) -> Iterator[Floats]:
     """`sampling.blocks`, except for a Gaussian whose bounds would reject most of those."""
     if model.architecture.log_mass < math.log(PLENTY) and (gaussian := recognise(model)):
         from nfconstraint.reshape.box import Box
 
         return Box(gaussian, model.parameters).blocks(rng)
-    return sampling.blocks(model.density, rng)
+    return sampling.blocks(model.density, rng, device)
 
 
 def _part(gaussian: Gaussian, parameters: Parameters) -> Part:

@@ -132,6 +132,7 @@ def _refitted(
     from nfconstraint.reshape.cost import compiled
     from nfconstraint.reshape.estimate import Estimate, pilots, throws
     from nfconstraint.reshape.refit import THROWS, refit
+    from nfconstraint.reshape.trusted import require_trusted
 
     parameters, rng = priors.parameters, np.random.default_rng(0)
     terms = [(parameters.positions(m.parameters.names), compiled(m.density)) for m in models]
@@ -152,7 +153,18 @@ def _refitted(
             gradients[..., at] += gradient
         return values, gradients
 
+    def check(best: Floats) -> None:
+        sigma = expected.sigma
+        changed = (abs(priors.hessian) @ sigma + abs(priors.slope)) * sigma > CANCELLED
+        if len(models) > 1:
+            changed = np.bincount(np.concatenate([at for at, _ in terms])) > 1
+        cause = "the other constraint" if len(models) > 1 else "the new prior"
+        for model, (at, _) in zip(models, terms, strict=True):
+            moved = [parameters.names[i] for i in at if changed[i]]
+            require_trusted(model, best[at], moved, cause)
+
     points = np.vstack([expected.mean, *starts, *far])
-    result = refit(Estimate(parameters, cost, points, expected.covariance), "product", min_ress)
+    estimate = Estimate(parameters, cost, points, expected.covariance, check_best_fit=check)
+    result = refit(estimate, "product", min_ress)
     fence.check(throws(result, THROWS, rng))
     return result

@@ -16,6 +16,8 @@ from nfconstraint.reshape.part import Part
 RADIUS = 5.0
 NEGLIGIBLE = 0.002
 DRAWS = 4096
+# A correlation among those draws that is below this may be chance.
+CHANCE = 5 / DRAWS**0.5
 
 
 def angles_are_narrow(gaussian: Gaussian, parameters: Parameters) -> bool:
@@ -52,14 +54,15 @@ def cuts_that_matter(model: Model, part: Part, kept: Sequence[int]) -> list[int]
     if not len(bounded):
         return []
     # The farthest draw on each side says how many σ away a bound is, whatever the skew.
-    draws = part.draws(DRAWS, np.random.default_rng(0))[:, bounded]
-    low, middle, high = np.quantile(draws, [0, 0.5, 1], axis=0)
+    draws = part.draws(DRAWS, np.random.default_rng(0))
+    low, middle, high = np.quantile(draws[:, bounded], [0, 0.5, 1], axis=0)
     distance = (ends[:, bounded] - middle) / [low - middle, high - middle]
     distance = -special.ndtri(1 / DRAWS) * np.where(np.isnan(distance), np.inf, distance)
     follows = np.ones(len(bounded))  # the covariance describes only the highest of several modes
     if len(model.architecture.components) == 1:
         gaussian = Gaussian(model.parameters.names, model.mode, model.covariance)
-        follows = _follows(gaussian, kept)[bounded]
+        curves = _curves(draws[:, bounded], draws[:, kept])
+        follows = np.minimum(np.hypot(_follows(gaussian, kept)[bounded], curves), 1)
     shares = _cut_share(distance, follows)
     rising = np.argsort(shares)
     return sorted(bounded[rising[np.cumsum(shares[rising]) > NEGLIGIBLE]].tolist())
@@ -70,6 +73,18 @@ def _follows(gaussian: Gaussian, kept: Sequence[int]) -> Floats:
     cross = gaussian.covariance[:, kept] / gaussian.sigma[:, None]
     precision = gaussian.marginal(gaussian.names[i] for i in kept).precision
     return np.sqrt(np.clip(((cross @ precision) * cross).sum(axis=1), 0, 1))
+
+
+def _curves(dropped: Floats, kept: Floats) -> Floats:
+    """The same for the squares of the kept ones: a banana has no linear correlation."""
+
+    def standard(columns: Floats) -> Floats:
+        return (columns - columns.mean(axis=0)) / columns.std(axis=0)
+
+    dropped, kept = standard(dropped), standard(kept)
+    unexplained = dropped - kept @ np.linalg.solve(kept.T @ kept, kept.T @ dropped)
+    correlations = standard(kept**2).T @ unexplained / len(kept)
+    return np.linalg.norm(np.where(abs(correlations) > CHANCE, correlations, 0), axis=0)
 
 
 def _cut_share(distance: Floats, follows: Floats) -> Floats:

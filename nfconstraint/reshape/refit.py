@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from nfconstraint.arrays import Floats
+from nfconstraint.document import Validation
 from nfconstraint.errors import TrainingError, needs_extra
 from nfconstraint.model import Model
 from nfconstraint.reshape.estimate import Estimate, throws
@@ -32,11 +33,14 @@ def refit(estimate: Estimate, what: str, min_ress: float) -> Model:
             f"{estimate.error:.2g}. Keep more of the parameters"
         )
     modes, depths = _modes(estimate)
+    if estimate.check_best_fit:
+        estimate.check_best_fit(modes[0])
     estimate = estimate._replace(gradients=estimate.gradients and _is_smooth(estimate, modes[0]))
     try:
         model = _trained(estimate, modes, min_ress)
     except TrainingError as error:
-        reason = str(error).partition(". Try ")[0]  # the advice is about arguments of `train`
+        # A poor model's own message gives advice about the arguments of `train`.
+        reason = _shortfall(error.flow.validation, min_ress) if error.flow else error
         raise TrainingError(f"the {what} could not be refitted: {reason}") from None
     if (worst := 2 * np.ptp(model.density.log_prob(modes) + depths)) > MAX_MODE_ERROR:
         raise TrainingError(
@@ -82,6 +86,12 @@ def _trained(estimate: Estimate, modes: Floats, min_ress: float) -> Model:
         return attempt(max_calls=calls).model
     except TrainingError:
         return attempt(max_calls=4 * calls).model
+
+
+def _shortfall(validation: Validation, min_ress: float) -> str | None:
+    from nfconstraint.training.validation import complaint
+
+    return complaint(validation, min_ress)
 
 
 def _is_smooth(estimate: Estimate, mode: Floats) -> bool:

@@ -98,6 +98,8 @@ def _closed_form(layers: Sequence[AnyLayer], keep: Mask) -> bool:
             return True
         if isinstance(layer, Autoregressive):
             return leading(keep[: layer.size])
+        if not isinstance(layer, Coupling | Triangular | Shear):
+            return False
         start = layer.start
         if not keep[start:].any():
             return True

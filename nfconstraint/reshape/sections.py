@@ -10,6 +10,7 @@ from nfconstraint.reshape.cost import batched, compiled
 from nfconstraint.reshape.estimate import FAR_WIDTH, Estimate, pilots, rms_difference
 from nfconstraint.reshape.fibre import ROWS, Fibre
 from nfconstraint.reshape.part import split
+from nfconstraint.reshape.trusted import require_trusted
 
 TOLERANCE = 1e-11
 
@@ -39,14 +40,21 @@ def slice_cost(model: Model, kept: Sequence[int], point: Floats) -> Estimate:
     """The model's own cost, with every other parameter at its value in `point`."""
     joint, fixed = compiled(model.density), [i for i in range(len(point)) if i not in kept]
 
-    def cost(points: Floats) -> tuple[Floats, Floats]:
+    def whole(points: Floats) -> Floats:
         full = np.tile(point, (*points.shape[:-1], 1))
         full[..., kept] = points
-        values, gradients = joint(full)
+        return full
+
+    def check(best: Floats) -> None:
+        names = [model.parameters.names[i] for i in fixed]
+        require_trusted(model, whole(best), names, "the condition")
+
+    def cost(points: Floats) -> tuple[Floats, Floats]:
+        values, gradients = joint(whole(points))
         return values, gradients[..., kept]
 
     fibres = [Fibre(joint, part, fixed) for part in split(model)]
     starts = np.vstack([fibre.starts(point[None, fixed])[:, 0, kept] for fibre in fibres])
     back = np.argsort(fibres[0].free)
     covariance = fibres[0].covariance[np.ix_(back, back)]
-    return Estimate(model.parameters.subset(kept), cost, starts, covariance)
+    return Estimate(model.parameters.subset(kept), cost, starts, covariance, check_best_fit=check)

@@ -133,7 +133,7 @@ def test_a_poor_refit_is_refused(monkeypatch):
         return x[..., 0] ** 2 / 2 + 0.1 * np.sin(40 * x[..., 0]), x + 4 * np.cos(40 * x)
 
     monkeypatch.setattr(refit, "LEAST_CALLS", 1000)
-    with pytest.raises(TrainingError, match="the profile could not be refitted"):
+    with pytest.raises(TrainingError, match=r"not be refitted: its rESS .*min_ress=0\.9999$"):
         refit.refit(one_parameter(rippled), "profile", min_ress=0.9999)
 
 
