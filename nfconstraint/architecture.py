@@ -13,7 +13,7 @@ from nfconstraint.layers.base import MAX_PARAMETERS, Settings, Shapes, require
 from nfconstraint.parameters import Parameters, quote_names
 
 MAX_COMPONENTS = 32
-MAX_LAYERS = 128
+MAX_LAYERS = 512
 MAX_IMAGES = 256
 
 
@@ -88,6 +88,10 @@ class Architecture(Settings):
         for c, component in enumerate(self.components):
             for i, layer in enumerate(component.layers):
                 yield f"{c}.{i}.", layer
+
+    @property
+    def smooth(self) -> bool:
+        return all(layer.smooth for _, layer in self.layers())
 
     def check(self, parameters: Parameters, weights: Weights) -> None:
         """Raise `FormatError` unless the weights make this plan a proper density."""

@@ -1,7 +1,7 @@
 """What every layer provides."""
 
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,6 +10,7 @@ from nfconstraint.errors import FormatError
 
 MAX_PARAMETERS = 5_000
 MAX_UNITS = 16_384
+MAX_DEPTH = 32
 
 Size = Annotated[int, Field(ge=1, le=MAX_PARAMETERS)]
 Units = Annotated[int, Field(ge=1, le=MAX_UNITS)]
@@ -28,6 +29,9 @@ class Layer(Settings):
     A layer holds settings only. Its methods are pure functions of the weights and the points,
     which may be arrays of NumPy, JAX or torch.
     """
+
+    smooth: ClassVar[bool] = True
+    """If not, the density may have kinks, and its curvature at one point says little."""
 
     @abstractmethod
     def shapes(self, dimension: int) -> Shapes:

@@ -8,7 +8,7 @@ import jsonschema
 import numpy as np
 import page_reader
 import pytest
-from models import KINDS, random_flow
+from models import STORED_KINDS, random_flow
 
 from nfconstraint import load
 from nfconstraint.document import Document
@@ -34,10 +34,10 @@ def test_the_page_has_every_layer_and_key():
         assert f"`{key}`" in page
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "version 1"])
+@pytest.mark.parametrize("kind", [*STORED_KINDS, "version 1"])
 def test_a_reader_written_from_the_page(kind, tmp_path):
-    path = tmp_path / "model.nfm" if kind in KINDS else VERSION_1
-    if kind in KINDS:
+    path = tmp_path / "model.nfm" if kind in STORED_KINDS else VERSION_1
+    if kind in STORED_KINDS:
         random_flow(kind).save(path)
     document, tensors = page_reader.read(path)
     jsonschema.validate(document, json.loads(SCHEMA.read_text(encoding="utf-8")))

@@ -7,10 +7,24 @@ import numpy as np
 from nfconstraint import Flow
 from nfconstraint.architecture import Architecture, Component, Wall
 from nfconstraint.assembly import assemble
-from nfconstraint.layers import Affine, Autoregressive, Bend, Coupling, Shear, Triangular
+from nfconstraint.layers import (
+    Affine,
+    AffineCoupling,
+    Autoregressive,
+    Bend,
+    Coupling,
+    Linear,
+    Shear,
+    Spline,
+    Triangular,
+)
+from nfconstraint.layers.activation import Activation
+from nfconstraint.layers.affine_coupling import Hidden
 from nfconstraint.parameters import Parameters
 
 KINDS = ("plain", "sheared", "walls", "cut", "mixture", "periodic")
+STORED_KINDS = (*KINDS, "splines")
+"""With a model that has kinks, where differences and Hessians mislead."""
 
 
 def random_weights(layer, dimension, rng, size=0.3):
@@ -31,7 +45,13 @@ def random_weights(layer, dimension, rng, size=0.3):
         weights["directions"] = axes.T
         weights["hidden"] *= 2
         weights["hidden"][layer.start :] -= axes @ (axes.T @ weights["hidden"][layer.start :])
-    if isinstance(layer, Autoregressive):
+    if isinstance(layer, Linear):
+        weights["lower"] = np.tril(2 * weights["lower"], -1) + np.eye(len(layer.moved))
+        diagonal = np.diag(weights["upper"])
+        weights["upper"] = np.triu(2 * weights["upper"], 1) + np.diag(np.sign(diagonal) + diagonal)
+    if isinstance(layer, Spline):
+        weights["tail_bound"] = np.resize([3.0, 4.0], len(layer.moved))
+    if isinstance(layer, Autoregressive | Spline):
         weights |= {name: weights[name] * mask for name, mask in layer.masks().items()}
     return weights
 
@@ -47,6 +67,26 @@ def stack(dimension, nonlinear, sheared=False):
     return (*layers, Autoregressive(size=nonlinear, bends=2, degrees=degrees))
 
 
+def spline_stack(dimension, nonlinear):
+    """The layers of the paper's model and of imported ones."""
+    block, rest = tuple(range(nonlinear)), tuple(range(nonlinear, dimension))
+    hidden = (
+        Hidden(units=6, activation=Activation(leak=0.1)),
+        Hidden(units=4, activation=Activation(function="tanh")),
+    )
+    degrees = tuple(u * nonlinear // 6 for u in range(6))
+    gelu = Activation(function="gelu")
+    return (
+        Affine(),
+        Spline(moved=block[::-1], given=rest, bins=5, degrees=degrees, blocks=2, gated=True),
+        Spline(
+            moved=rest[::2], given=rest[1::2], bins=3, degrees=(0, 0), blocks=1, activation=gelu
+        ),
+        AffineCoupling(moved=rest[1:], given=rest[:1], hidden=hidden, max_log_scale=2.0),
+        Linear(moved=rest + block),
+    )
+
+
 @cache
 def random_flow(kind="plain", dimension=5, nonlinear=2, seed=0):
     """Parameters are `p0`, `p1` and so on, and the non-linear block is the last ones, reversed.
@@ -55,6 +95,7 @@ def random_flow(kind="plain", dimension=5, nonlinear=2, seed=0):
     - cut: `p0` has a lower bound in its tail that is not a wall.
     - mixture: two components, apart in the last parameter.
     - periodic: the last parameter is an angle in [-π, π], with its peak near the seam.
+    - splines: the layers that have kinks.
     """
     rng = np.random.default_rng(seed)
     names = [f"p{i}" for i in range(dimension)]
@@ -72,7 +113,9 @@ def random_flow(kind="plain", dimension=5, nonlinear=2, seed=0):
         walls = (Wall(lower=2.8 - 4 * np.pi, upper=2.8 + 4 * np.pi),)
     component = Component(
         order=tuple(reversed(range(dimension))),
-        layers=stack(dimension, nonlinear, kind == "sheared"),
+        layers=spline_stack(dimension, nonlinear)
+        if kind == "splines"
+        else stack(dimension, nonlinear, kind == "sheared"),
         walls=walls,
     )
     architecture = Architecture(components=(component,) * len(centres))

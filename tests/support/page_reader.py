@@ -59,7 +59,52 @@ def network(w, v):
     return np.concatenate([f, h]) @ w["output"] + w["output_bias"]
 
 
+def sigmoid(v):
+    return (1 + np.tanh(v / 2)) / 2
+
+
+def activate(activation, v):
+    plain = {
+        "relu": np.maximum(v, 0),
+        "elu": np.maximum(v, 0) + np.expm1(np.minimum(v, 0)),
+        "gelu": v * np.vectorize(phi)(v),
+        "silu": v * sigmoid(v),
+        "sigmoid": sigmoid(v),
+        "softplus": np.logaddexp(0, v),
+        "tanh": np.tanh(v),
+    }
+    return plain[activation["function"]] + activation["leak"] * np.minimum(v, 0)
+
+
+def spline_controls(layer, w, given, moved):
+    def dense(name, v):
+        return v @ w[name] + w[f"{name}_bias"]
+
+    h = dense("input", np.r_[given, moved])
+    for k in range(layer["blocks"]):
+        first = dense(f"first_{k}", activate(layer["activation"], h))
+        change = dense(f"second_{k}", activate(layer["activation"], first))
+        h = h + change * (sigmoid(dense(f"gate_{k}", given)) if layer["gated"] else 1)
+    return dense("output", h).reshape(len(moved), -1)
+
+
+def spline_and_log_slope(v, r, bins, bound):
+    if abs(v) > bound:
+        return v, 0.0
+    x, y = (
+        bound * (2 * np.cumsum([0, *(0.001 + (1 - 0.001 * bins) * odds / odds.sum())]) - 1)
+        for odds in np.exp(r[: 2 * bins]).reshape(2, bins)
+    )
+    d = [1, *(0.001 + np.logaddexp(0, r[2 * bins :] + math.log(math.exp(0.999) - 1))), 1]
+    k = np.searchsorted(x[1:-1], v, side="right")
+    t, s = (v - x[k]) / (x[k + 1] - x[k]), (y[k + 1] - y[k]) / (x[k + 1] - x[k])
+    n = s + (d[k] + d[k + 1] - 2 * s) * t * (1 - t)
+    slope = s**2 * (d[k + 1] * t**2 + 2 * s * t * (1 - t) + d[k] * (1 - t) ** 2) / n**2
+    return y[k] + (y[k + 1] - y[k]) * (s * t**2 + d[k] * t * (1 - t)) / n, math.log(slope)
+
+
 def apply(layer, w, x):
+    moved, given = layer.get("moved"), layer.get("given")
     y, size, start, log_determinant = x.copy(), layer.get("size"), layer.get("start"), 0.0
     match layer["type"]:
         case "affine":
@@ -86,6 +131,21 @@ def apply(layer, w, x):
                     settings = s, w["bend_centre"][k, i], w["bend_width"][k, i]
                     y[i], log_slope = bend_and_log_slope(y[i], *settings)
                     log_determinant += log_slope
+        case "linear":
+            y[moved] = x[moved] @ w["lower"] @ w["upper"] + w["shift"]
+            log_determinant = np.log(abs(np.diag(w["upper"]))).sum()
+        case "affine_coupling":
+            r = x[given] @ w["matrix_0"] + w["bias_0"]
+            for k, hidden in enumerate(layer["hidden"]):
+                r = activate(hidden["activation"], r) @ w[f"matrix_{k + 1}"] + w[f"bias_{k + 1}"]
+            shift, t = np.split(r, 2)
+            t = t if layer["max_log_scale"] is None else squash(t, layer["max_log_scale"])
+            y[moved], log_determinant = (x[moved] - shift) * np.exp(-t), -t.sum()
+        case "spline":
+            controls = spline_controls(layer, w, x[given], x[moved])
+            for i, r, bound in zip(moved, controls, w["tail_bound"], strict=True):
+                y[i], log_slope = spline_and_log_slope(x[i], r, layer["bins"], bound)
+                log_determinant += log_slope
         case unknown:
             raise ValueError(f"the page has no layer {unknown}")
     return y, log_determinant
