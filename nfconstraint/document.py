@@ -20,8 +20,13 @@ class Record(BaseModel):
 class Validation(Record):
     """How the model compared with its likelihood, on draws that it was never fitted to."""
 
-    ress: float = Field(ge=0, le=1, description="Relative effective sample size of L/q")
-    ress_error: float = Field(ge=0, description="Its statistical uncertainty")
+    ress: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="Relative effective sample size of L/q; null without likelihood values",
+    )
+    ress_error: float | None = Field(default=None, ge=0, description="Its statistical uncertainty")
     draws: int = Field(ge=1, description="The number of draws behind it")
     pareto_k: float | None = Field(
         default=None, description="Tail index of L/q; below 0.7 is sound"
@@ -43,6 +48,19 @@ class Validation(Record):
     )
     excluded_mass: float | None = Field(
         default=None, description="Share of draws with zero likelihood"
+    )
+    effective_samples: float | None = Field(
+        default=None, description="Of the chain that was fitted, for its worst parameter"
+    )
+    gaussian_gain: float | None = Field(
+        default=None, description="Mean ln q minus that of a Gaussian fit, on held-out samples"
+    )
+    gaussian_gain_error: float | None = Field(
+        default=None, description="Its statistical uncertainty"
+    )
+    worst_pull: float | None = Field(
+        default=None,
+        description="Largest difference from the chain in a mean, width or tail quantile, in standard errors",
     )
     reference: str | None = Field(
         default=None,

@@ -202,7 +202,8 @@ class Flow:
         storage.write(self.model, path)
 
     def __repr__(self) -> str:
-        quality = f", rESS {self.validation.ress:.1%}" if self.validation else ""
+        ress = self.validation.ress if self.validation else None
+        quality = "" if ress is None else f", rESS {ress:.1%}"
         return f"<Flow of {len(self.names)} parameters{quality}>"
 
 
