@@ -1,0 +1,124 @@
+"""Columns that have no density: constants, counters, labels and functions of other columns."""
+
+import numpy as np
+from scipy import linalg
+
+from nfconstraint.arrays import Floats
+from nfconstraint.training.samples.rows import Samples
+
+MAX_LABELS = 20
+# What a formula may leave of a column's spread. Real parameters can be very nearly collinear, but
+# hardly ever lie as close to a curved surface.
+LINEAR, CURVED = 1e-6, 4e-3
+ROWS, INPUTS, SHORTLIST, NEW_TERMS, ROUNDS = 1200, 48, 400, 8, 16
+# The correlation with a product of two columns below which no formula is looked for.
+PROMISING = 0.2
+
+
+def without_density(points: Floats) -> dict[int, str]:
+    """The columns that are not continuous quantities, each with the reason."""
+    reasons = {}
+    for i, column in enumerate(points.T):
+        distinct, steps = np.unique(column), np.diff(column)
+        if np.ptp(column) <= 4 * np.spacing(abs(column[0])):
+            reasons[i] = "constant"
+        elif (column == np.round(column)).all() and len(column) > MAX_LABELS:
+            if len(distinct) <= min(MAX_LABELS, len(column) / 4) or np.mean(steps > 0) > 0.9:
+                reasons[i] = "a label or a counter"
+        elif len(distinct) <= 3 and np.count_nonzero(steps) > MAX_LABELS:
+            reasons[i] = "a label or a counter"
+    return reasons
+
+
+def derived(samples: Samples) -> list[int]:
+    """The columns that the others determine. Of those that determine each other, the last go."""
+    points = samples.spread(max(ROWS, 3 * samples.points.shape[1])).points
+    scaled = _standardised(points)
+    rounding = np.array([_resolution(column) for column in points.T]) / _spread(points)
+    kept = _linearly_independent(scaled, rounding)
+    points, scaled = points[:ROWS], scaled[:ROWS]
+    magnitudes = _standardised(abs(scaled))
+    affinity = np.maximum(abs(scaled.T @ scaled), abs(magnitudes.T @ magnitudes))
+    for i in reversed(kept.copy()):
+        others = sorted(set(kept) - {i}, key=lambda k: -affinity[i, k])
+        inputs = others[: min(INPUTS, len(points) // 3)]
+        if inputs and _is_curved_function(points[:, i], points[:, inputs]):
+            kept.remove(i)
+    return sorted(set(range(points.shape[1])) - set(kept))
+
+
+def _spread(columns: Floats) -> Floats:
+    spread = columns.std(axis=0)
+    return np.where(spread > 0, spread, 1.0)
+
+
+def _standardised(columns: Floats) -> Floats:
+    return (columns - columns.mean(axis=0)) / _spread(columns)
+
+
+def _resolution(column: Floats) -> float:
+    """The step to which a column's larger values were rounded, by text or by single precision."""
+    sizes = np.unique(abs(column))
+    gaps = np.diff(sizes[len(sizes) // 2 :])
+    # With few rows the smallest gap is chance, and says nothing about rounding.
+    printed = min(gaps.min(initial=np.inf), 1e-3 * sizes[-1])
+    repeats = np.isclose(gaps, printed, rtol=0.01, atol=0).sum() >= 5
+    return float(printed if repeats else min(printed, 1e-5 * column.std()))
+
+
+def _linearly_independent(scaled: Floats, rounding: Floats) -> list[int]:
+    """Gram-Schmidt, which also follows how much rounding each combination inherits."""
+    size, kept = scaled.shape[1], list[int]()
+    reduced = linalg.qr(scaled / np.sqrt(len(scaled)), mode="r")[0][:size]
+    basis, recipes = np.zeros((size, len(reduced))), np.zeros((size, size))
+    for i in range(size):
+        rest, recipe, count = reduced[:, i], np.eye(1, size, i)[0], len(kept)
+        for _ in range(2):  # once is not accurate for nearly collinear columns
+            along = basis[:count] @ rest
+            rest, recipe = rest - along @ basis[:count], recipe - along @ recipes[:count]
+        # Rounding to a step leaves a spread of 0.29 steps.
+        if (length := np.linalg.norm(rest)) > max(LINEAR, 0.6 * np.linalg.norm(recipe * rounding)):
+            basis[count], recipes[count] = rest / length, recipe / length
+            kept.append(i)
+    return kept
+
+
+def _is_curved_function(column: Floats, inputs: Floats) -> bool:
+    """Whether a short polynomial gives the column, or gives its logarithm from theirs."""
+    views = [(column, inputs)]
+    if (one_sign := (np.sign(inputs) * np.sign(inputs[0]) > 0).all(axis=0)).any():
+        logarithms = np.where(one_sign, np.log(abs(np.where(one_sign, inputs, 1.0))), inputs)
+        views.append((column, logarithms))
+    if (np.sign(column) * np.sign(column[0]) > 0).all():
+        views += [(np.log(abs(column)), given) for _, given in views]
+    plain = _standardised(column), _standardised(inputs)
+    linear = np.std(plain[0] - plain[1] @ np.linalg.lstsq(plain[1], plain[0])[0])
+    goal = min(CURVED, linear / 20)
+    return any(_polynomial_reaches(_standardised(y), _standardised(x), goal) for y, x in views)
+
+
+def _polynomial_reaches(column: Floats, inputs: Floats, goal: float) -> bool:
+    """Grow a polynomial by the products of a term and an input that fit best, while that helps."""
+    terms, left = inputs, np.inf
+    basis = np.linalg.qr(np.c_[np.ones(len(column)), inputs])[0]
+    for _ in range(ROUNDS):
+        rest = column - basis @ (basis.T @ column)
+        before, left = left, np.linalg.norm(rest) / np.sqrt(len(column) - basis.shape[1])
+        if left < goal or left > 0.8 * before or basis.shape[1] + NEW_TERMS > 0.6 * len(column):
+            break
+        promise = abs((terms * rest[:, None]).T @ inputs) / np.sqrt((terms**2).T @ inputs**2)
+        if terms is inputs and promise.max() < PROMISING * np.linalg.norm(rest):
+            break
+        shortlist = np.argsort(-promise, axis=None)[:SHORTLIST]
+        term, factor = np.unravel_index(shortlist, promise.shape)
+        products = terms[:, term] * inputs[:, factor]
+        fresh = products - basis @ (basis.T @ products)
+        for _ in range(NEW_TERMS):
+            lengths = np.linalg.norm(fresh, axis=0)
+            best = np.argmax(abs(rest @ fresh) / np.maximum(lengths, 1e-6))
+            if lengths[best] < 1e-6:
+                break
+            direction = fresh[:, best] / lengths[best]
+            fresh -= np.outer(direction, direction @ fresh)
+            basis, terms = np.c_[basis, direction], np.c_[terms, _standardised(products[:, best])]
+    return bool(left < goal)

@@ -1,0 +1,116 @@
+"""Train a family on a fixed set of rows, as flexibly as rows that are kept apart will allow."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nfconstraint.arrays import Array, Floats
+from nfconstraint.density import Density
+from nfconstraint.training.buffer import Columns
+from nfconstraint.training.family import Family
+from nfconstraint.training.learner import Learner, Objective
+from nfconstraint.training.schedule import CHUNK, Schedule
+
+Variables = dict[str, Floats]
+Report = Callable[[float], None]
+"""Hears the fraction of the work that is done."""
+
+BATCH = 256
+PRIOR = 10.0
+"""The pull on the variables towards zero, against one row with unit noise."""
+DAMPINGS = (256.0, 64.0, 16.0, 4.0, 0.0)
+"""Further pulls, as multiples of that one, which are tried in turn."""
+TRIAL_STEPS, MAX_STEPS, REVIEWS = 400, 12_000, 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    objective: Objective
+    rows: Columns
+    """In the family's working units."""
+    chances: Floats
+    """How often each row is drawn, relative to the others."""
+    information: float
+    """How many independent rows they are worth."""
+    noise: float
+    """The variance of one such row's evidence about ln q."""
+    misfit: Callable[[Density], float]
+    """The loss of a model in the user's units, on other rows."""
+
+
+def maximum_likelihood(
+    family: Family,
+    fitted: tuple[Floats, Floats],
+    tuning: tuple[Floats, Floats],
+    effective: float,
+) -> Problem:
+    """`fitted` and `tuning` are points with their weights. The first are worth `effective` ones."""
+
+    def misfit(density: Density) -> float:
+        return -float(np.average(density.log_prob(tuning[0]), weights=tuning[1]))
+
+    rows = {"points": family.to_working(fitted[0])}
+    return Problem(_mean_surprise, rows, fitted[1], effective, 1.0, misfit)
+
+
+def _mean_surprise(density: Density, rows: Mapping[str, Array]) -> Array:
+    return -density.log_prob(rows["points"]).mean()
+
+
+def descend(
+    family: Family, problem: Problem, rng: np.random.Generator, report: Report
+) -> Variables:
+    """Loosen the model step by step while that helps, then train the best one to the end."""
+    run = _Run(family, problem, rng, report)
+    chosen = DAMPINGS[0]
+    for damping in DAMPINGS:
+        if not run.train(TRIAL_STEPS, damping, reviews=1):
+            break
+        chosen = damping
+    run.train(run.final_steps, chosen, REVIEWS)
+    return run.best
+
+
+class _Run:
+    def __init__(
+        self, family: Family, problem: Problem, rng: np.random.Generator, report: Report
+    ) -> None:
+        self._family, self._problem, self._rng, self._report = family, problem, rng, report
+        self.best = family.initial(rng)
+        self._least = self._misfit(self.best)
+        self._learner = Learner(family, self.best, problem.objective)
+        self._rows = {name: v.astype(self._learner.dtype) for name, v in problem.rows.items()}
+        self._reached = np.cumsum(problem.chances)
+        count = sum(value.size for value in self.best.values())
+        budget = Schedule.for_budget(round(problem.information), False, count)
+        self._rate, self.final_steps = budget.rate, min(budget.steps, MAX_STEPS)
+        # The shear has many variables and makes marginals inexact.
+        self._sheared = problem.information > count * problem.noise**0.5
+        self._taken = 0
+
+    def train(self, steps: int, damping: float, reviews: int) -> bool:
+        """Go on from the best model so far, and say whether a better one was found."""
+        schedule, before = Schedule(0, steps, steps // 2, self._rate), self._least
+        decay = PRIOR * self._problem.noise / self._problem.information
+        self._learner.restart(self.best)
+        for step in range(0, steps, CHUNK):
+            draws = self._reached[-1] * self._rng.random((CHUNK, BATCH))
+            picked = np.searchsorted(self._reached, draws)
+            batches = {name: values[picked] for name, values in self._rows.items()}
+            rates = schedule.rates(step, step)
+            self._learner.advance(batches, rates, decay, self._sheared, damping * decay)
+            self._taken += CHUNK
+            self._report(self._taken / (len(DAMPINGS) * TRIAL_STEPS + self.final_steps))
+            if (step + CHUNK) * reviews // steps > step * reviews // steps:
+                variables = self._learner.variables
+                misfit = self._misfit(variables)
+                if misfit < self._least:
+                    self.best, self._least = variables, misfit
+        return self._least < before
+
+    def _misfit(self, variables: Variables) -> float:
+        with np.errstate(all="ignore"):
+            misfit = self._problem.misfit(self._family.density(variables))
+        return misfit if math.isfinite(misfit) else math.inf

@@ -1,0 +1,128 @@
+"""The models that one set of samples can be given, from a Gaussian to a flow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.assembly import assemble
+from nfconstraint.flow import Flow
+from nfconstraint.prior import Gaussian
+from nfconstraint.training.blocks import walled
+from nfconstraint.training.chain import Chain
+from nfconstraint.training.curvature import Peak
+from nfconstraint.training.family import Family
+from nfconstraint.training.progress import Display
+from nfconstraint.training.samples import folds, gaussians, structure
+from nfconstraint.training.samples.descent import Problem, descend, maximum_likelihood
+from nfconstraint.training.samples.moments import Moments
+from nfconstraint.training.samples.regression import regression
+from nfconstraint.training.samples.surveying import Survey
+
+# The fewest effective samples from which the points alone can support a flow.
+LEAST_FOR_A_FLOW = 150
+# Least squares needs this many rows for each coefficient of the quadratic.
+ROWS_A_COEFFICIENT = 1.3
+
+
+class Models:
+    """All are fitted to `split.fitted`, so that they can be compared on the other rows."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        found: Survey,
+        start: Gaussian | None,
+        rng: np.random.Generator,
+        display: Display,
+    ) -> None:
+        self.found, self.split, self.start = found, folds.split(found), start
+        self._rng, self._display = rng, display
+        samples, size = found.samples, len(found.parameters)
+        self._effective = found.typical_effective * len(folds.FITTED) / folds.FOLDS
+        # A large covariance needs more rows than fit in memory, unless they only repeat each other.
+        starved = len(samples) / 3 < found.typical_effective < 50 * size**2
+        self.reread = found.thinning > 1 and starved
+        pieces = folds.all_pieces(found, chain) if self.reread else folds.kept_pieces(found)
+        self._moments = Moments(samples.mean(samples.points), pieces)
+        self._peak = self._peak_of(folds.FITTED)
+        self._clusters = structure.clusters(self.split.fitted, self._effective)
+
+    @cached_property
+    def gaussian(self) -> Flow:
+        return self._with_moments(self._peak)
+
+    def gaussian_of_all_rows(self) -> Flow:
+        return self._with_moments(self._peak_of(list(range(folds.FOLDS))))
+
+    @property
+    def points_support_a_flow(self) -> bool:
+        if len(self._clusters) > 1:
+            return True
+        shaped = self._nonlinear or walled(self.found.parameters, self._peak)
+        return bool(shaped) and self._effective >= max(LEAST_FOR_A_FLOW, 2 * len(self._peak.point))
+
+    @property
+    def values_fix_a_gaussian(self) -> bool:
+        needed = ROWS_A_COEFFICIENT * gaussians.coefficients(len(self._peak.point))
+        return len(self.split.fitted) >= needed + 5
+
+    def quadratic(self, factor: float) -> Flow:
+        fitted, peak = self.split.fitted, self._peak
+        found = gaussians.quadratic(fitted, factor * fitted.values, peak.point, peak.covariance)
+        return gaussians.as_model(self.found.parameters, *found)
+
+    def flow_of_points(self) -> Flow:
+        def problem(family: Family) -> Problem:
+            fitted, tuning = ((part.points, part.weights) for part in self.split[:2])
+            return maximum_likelihood(family, fitted, tuning, self._effective)
+
+        self._display.stage("Training on the points")
+        return self._trained(self._peak, problem)
+
+    def flow_of_values(self, factor: float, rough: Flow) -> Flow:
+        """`rough` is the Gaussian that follows the values best."""
+        fitted, tuning, *_ = self.split
+        some = fitted.spread(2000)
+        log_evidence = float(np.median(factor * some.values - rough.log_prob(some.points)))
+        # Between bounds the values may have no curvature, and then only the points give a width.
+        walls = walled(self.found.parameters, self._peak)
+        peak = self._peak if walls else Peak(self._peak.point, 0.0, rough.covariance)
+        self._display.stage("Training on the log-likelihood values")
+        return self._trained(peak, lambda f: regression(f, fitted, tuning, factor, log_evidence))
+
+    def _trained(self, peak: Peak, problem: Callable[[Family], Problem]) -> Flow:
+        parameters, peaks = self.found.parameters, [peak]
+        if len(self._clusters) > 1:
+            peaks = structure.peaks_of(self._clusters, self._effective)
+        family = Family(parameters, peaks, self._nonlinear)
+        variables = descend(
+            family, problem(family), self._rng, lambda done: self._display.training(done, None)
+        )
+        model = assemble(parameters, *family.stored(variables))
+        made = {"peaks": len(peaks), "nonlinear": [parameters.names[i] for i in family.nonlinear]}
+        return Flow(replace(model, about=model.about.model_copy(update={"provenance": made})))
+
+    @cached_property
+    def _nonlinear(self) -> list[int]:
+        peak = structure.peaks_of(self._clusters, self._effective)[0]
+        return structure.nonlinear_block(self._clusters[0], peak)
+
+    def _peak_of(self, chosen: list[int]) -> Peak:
+        guess = None if self.start is None else self.start.covariance
+        mean, covariance = self._moments.shrunk(chosen, guess)
+        return Peak(mean, 0.0, covariance)
+
+    def _with_moments(self, peak: Peak) -> Flow:
+        # An angle's wrapped Gaussian is wider than its samples look when they are cut at a seam.
+        parameters, samples = self.found.parameters, self.found.samples
+        stretch: Floats = np.ones(len(parameters))
+        for i in np.flatnonzero(parameters.is_periodic):
+            frequency = 2 * np.pi / parameters.period[i]
+            length = abs(samples.mean(np.exp(1j * frequency * samples.points[:, i])))
+            width = np.sqrt(-2 * np.log(np.clip(length, 0.01, 1.0))) / frequency
+            stretch[i] = max(1.0, width / peak.sigma[i])
+        covariance = peak.covariance * np.outer(stretch, stretch)
+        return gaussians.with_moments(parameters, peak.point, covariance)

@@ -1,0 +1,105 @@
+"""A chain's distinct rows in memory, thinned if there are too many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
+from nfconstraint.training.chain import Chain
+
+MAX_ROWS, MAX_NUMBERS = 250_000, 45_000_000
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Distinct rows with positive weights, run after run, each run in the order it was drawn."""
+
+    points: Floats
+    weights: Floats
+    values: Floats
+    """The log-likelihood column as it was given, or zeros."""
+    run: Integers
+    row: Integers
+    """Where in its run each row stood."""
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Any) -> "Samples":
+        return Samples(*(column[rows] for column in vars(self).values()))
+
+    def runs(self) -> Iterator["Samples"]:
+        starts = np.flatnonzero(np.diff(self.run, prepend=-1))
+        return (self[a:b] for a, b in zip(starts, [*starts[1:], len(self)], strict=True))
+
+    def spread(self, count: int) -> "Samples":
+        """At most `count` rows from all along the chain."""
+        return self[:: -(-len(self) // count)]
+
+    def mean(self, series: Floats) -> Any:
+        return self.weights @ series / self.weights.sum()
+
+    @property
+    def progress(self) -> Floats:
+        """The share of the weight that comes before each row."""
+        return (np.cumsum(self.weights) - self.weights) / self.weights.sum()
+
+
+def gather(chain: Chain, skipped: list[int]) -> tuple[Samples, int]:
+    """The rows after the `skipped` ones of each run, and by what factor they were thinned."""
+    size = len(chain.names)
+    capacity = min(chain.rows, MAX_ROWS, MAX_NUMBERS // size)
+    kept = Samples(
+        np.empty((capacity, size)), *np.empty((2, capacity)), *np.empty((2, capacity), np.int64)
+    )
+    filled, seen, stride = 0, 0, 1
+    for piece in _distinct_pieces(chain, skipped):
+        while filled + len(piece[-seen % stride :: stride]) > capacity:
+            filled = _write(kept, 0, kept[:filled:2])
+            stride *= 2
+        filled = _write(kept, filled, piece[-seen % stride :: stride])
+        seen += len(piece)
+    if not filled:
+        raise InputError("no row with a positive weight is left after the burn-in")
+    kept = kept[:filled]
+    return _merged(replace(kept, weights=kept.weights / kept.weights.max())), stride
+
+
+def _write(target: Samples, start: int, rows: Samples) -> int:
+    for name, column in vars(rows).items():
+        getattr(target, name)[start : start + len(rows)] = column
+    return start + len(rows)
+
+
+def _distinct_pieces(chain: Chain, skipped: list[int]) -> Iterator[Samples]:
+    """A rejected step repeats a row, which here adds to that row's weight instead."""
+    for index, (run, skip) in enumerate(zip(chain.runs, skipped, strict=True)):
+        first = 0
+        for points, weights, values in chain.pieces(run):
+            row = first + np.arange(len(points))
+            first += len(points)
+            values = np.zeros(len(row)) if values is None else values
+            piece = Samples(points, weights, values, np.full(len(row), index), row)
+            if len(piece := piece[(row >= skip) & (weights > 0)]):
+                moved = (piece.points[1:] != piece.points[:-1]).any(axis=1)
+                starts = np.flatnonzero(np.r_[True, moved])
+                yield replace(piece[starts], weights=np.add.reduceat(piece.weights, starts))
+
+
+def _merged(samples: Samples) -> Samples:
+    """Join copies that lie apart, as after resampling, so that none is both fitted and held out."""
+    # A random copy stands for all. The first would gather the heavy rows at the chain's start.
+    order = np.random.default_rng(0).permutation(len(samples))
+    keys = np.array([hash(point.tobytes()) for point in samples.points])
+    _, first, group = np.unique(keys[order], return_index=True, return_inverse=True)
+    if len(first) == len(samples):
+        return samples
+    weights = np.zeros(len(samples))
+    weights[order[first]] = np.bincount(group, samples.weights[order])
+    return replace(samples, weights=weights)[weights > 0]

@@ -1,0 +1,166 @@
+"""One pass over a chain: what to keep of it, and whether that is enough to train on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
+from nfconstraint.parameters import Parameters, quote_names
+from nfconstraint.sampling import checked_count
+from nfconstraint.training.chain import Chain
+from nfconstraint.training.samples import columns, convergence
+from nfconstraint.training.samples.autocorrelation import effective_size
+from nfconstraint.training.samples.edges import lower_edge
+from nfconstraint.training.samples.rows import Samples, gather
+
+# A value printed with six digits can pass its bound by this share.
+PRINTING = 1e-5
+
+
+@dataclass(frozen=True)
+class Survey:
+    parameters: Parameters
+    """Those that have a density, with the edges that were found."""
+    samples: Samples
+    """Past the burn-in. Each angle lies within half a period of `centre`."""
+    centre: Floats
+    constants: dict[str, float]
+    thinning: int
+    effective: Floats
+    """Each parameter's effective sample size."""
+    r_hat: float | None
+    notes: tuple[str, ...]
+    complaint: str | None
+    """Why no model can be fitted, if none can."""
+
+    @property
+    def effective_samples(self) -> float:
+        return float(self.effective.min())
+
+    @property
+    def typical_effective(self) -> float:
+        return float(np.median(self.effective))
+
+    def unwrapped(self, points: Floats) -> Floats:
+        return _unwrapped(self.parameters, self.centre, points)
+
+
+def survey(chain: Chain, burn_in: float | None = None) -> Survey:
+    """`burn_in` is a fraction of each run or a number of rows. By default it is found."""
+    skipped = [_burn_in_rows(burn_in, run.rows, run.burn_in) for run in chain.runs]
+    samples, thinning = gather(chain, skipped)
+    notes = []
+    if sum(skipped):
+        notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
+    if thinning > 1:
+        notes.append(f"Kept one distinct row in {thinning}, {len(samples):,} in all, in memory.")
+    if _is_sorted(samples.values):
+        notes.append("The rows are sorted by likelihood, so they were taken to be independent.")
+        samples = samples[np.random.default_rng(0).permutation(len(samples))]
+        samples, burn_in = replace(samples, run=np.zeros_like(samples.run)), 0
+
+    parameters = chain.parameters
+    reasons = columns.without_density(samples.points)
+    first = zip(parameters.names, samples.points[0].tolist(), strict=True)
+    constants = dict(pair for i, pair in enumerate(first) if reasons.get(i) == "constant")
+    for reason in dict.fromkeys(reasons.values()):
+        names = quote_names((parameters.names[i] for i in reasons if reasons[i] == reason), 30)
+        notes.append(f"Dropped as {reason}: {names}.")
+    if len(reasons) == len(parameters):
+        raise InputError(f"no column of the {len(samples):,} distinct rows varies continuously")
+    parameters, samples = _without(reasons, parameters, samples)
+    centre = _circular_mean(parameters, samples)
+    samples = replace(samples, points=_unwrapped(parameters, centre, samples.points))
+
+    if burn_in is None and not (settled := convergence.past_burn_in(samples)).all():
+        lost = 1 - samples.mean(settled)
+        notes.append(f"Dropped {100 * lost:.2g}% of the steps as burn-in, found from the traces.")
+        samples = samples[settled]
+    if complaint := convergence.too_few(samples):
+        effective = effective_size(samples.points, samples.weights)
+        found = thinning, effective, None, tuple(notes), complaint
+        return Survey(parameters, samples, centre, constants, *found)
+
+    if derived := columns.derived(samples):
+        names = quote_names((parameters.names[i] for i in derived), 30)
+        notes.append(f"Dropped as functions of the other columns: {names}.")
+        parameters, samples = _without(derived, parameters, samples)
+        centre = np.delete(centre, derived)
+    samples = _within_bounds(parameters, samples)
+    effective, r_hats = effective_size(samples.points, samples.weights), convergence.r_hat(samples)
+    complaint = convergence.unconverged(samples, parameters.names, effective, r_hats)
+    if not complaint:
+        parameters = _with_edges(parameters, samples, effective, notes)
+    found = thinning, effective, float(min(r_hats.max(), 1e6)), tuple(notes), complaint
+    return Survey(parameters, samples, centre, constants, *found)
+
+
+def _burn_in_rows(burn_in: float | None, rows: int, stated: int | None) -> int:
+    if burn_in is None:
+        return stated or 0
+    if isinstance(burn_in, Real) and 0 < burn_in < 1:
+        return round(burn_in * rows)
+    return checked_count(burn_in, "burn_in, unless it is a fraction below 1,")
+
+
+def _is_sorted(values: Floats) -> bool:
+    """As nested sampling leaves them."""
+    steps = np.diff(values)
+    return bool(np.count_nonzero(steps) >= 20 and ((steps >= 0).all() or (steps <= 0).all()))
+
+
+def _without(
+    dropped: Iterable[int], parameters: Parameters, samples: Samples
+) -> tuple[Parameters, Samples]:
+    kept = sorted(set(range(len(parameters))) - set(dropped))
+    if len(kept) == len(parameters):
+        return parameters, samples
+    return parameters.subset(kept), replace(samples, points=samples.points.take(kept, axis=1))
+
+
+def _circular_mean(parameters: Parameters, samples: Samples) -> Floats:
+    centre, angles = np.zeros(len(parameters)), parameters.is_periodic
+    frequency = 2 * np.pi / parameters.period[angles]
+    phases = np.exp(1j * frequency * samples.points[:, angles])
+    centre[angles] = np.angle(samples.mean(phases)) / frequency
+    return parameters.wrap(centre)
+
+
+def _unwrapped(parameters: Parameters, centre: Floats, points: Floats) -> Floats:
+    return centre + parameters.separation(centre, points) if parameters.periodic else points
+
+
+def _within_bounds(parameters: Parameters, samples: Samples) -> Samples:
+    lower, upper = parameters.limits
+    least, most = samples.points.min(axis=0), samples.points.max(axis=0)
+    slack = PRINTING * np.maximum(abs(least), abs(most))
+    if (beyond := (least + slack < lower) | (most - slack > upper)).any():
+        i = beyond.argmax()
+        raise InputError(
+            f"samples lie outside the bounds of {parameters.quote(beyond)}: "
+            f"{parameters.names[i]!r} runs from {least[i]:g} to {most[i]:g}, and its bounds are "
+            f"{lower[i]:g} and {upper[i]:g}"
+        )
+    if (least < lower).any() or (most > upper).any():
+        return replace(samples, points=np.clip(samples.points, lower, upper))
+    return samples
+
+
+def _with_edges(
+    parameters: Parameters, samples: Samples, effective: Floats, notes: list[str]
+) -> Parameters:
+    bounds, found = np.array([parameters.lower, parameters.upper]), []
+    for i in np.flatnonzero(~parameters.is_periodic):
+        for side, (sign, relation) in enumerate([(1.0, "≥"), (-1.0, "≤")]):
+            column, given = sign * samples.points[:, i], sign * bounds[side, i]
+            edge = lower_edge(column, samples.weights, effective[i], bounds.size)
+            # A given bound stands, unless the samples stop well short of it.
+            if edge > given and column.min() - given > 0.3 * column.std():
+                bounds[side, i] = sign * edge + 0.0
+                found.append(f"{parameters.names[i]} {relation} {bounds[side, i]:.10g}")
+    if found:
+        notes.append(f"The samples stop at hard edges, now bounds: {', '.join(found)}.")
+    return Parameters(parameters.names, bounds[0], bounds[1], parameters.periodic)
