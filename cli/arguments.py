@@ -1,7 +1,11 @@
 """Arguments that several commands share."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,3 +29,46 @@ def check_output(output: Path, source: Path | None) -> None:
     destination = check_destination(output)
     if source and destination.exists() and destination.samefile(source.expanduser()):
         raise InputError(f"cannot write {output}: that would overwrite the input, {source}")
+
+
+def option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as an option of its own."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields[name]})
+        command(**given)
+
+    listed = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for parameter in (fields[name].values() if name in groups else [own[name]])
+    ]
+    vars(flat)["__signature__"] = inspect.Signature(listed)
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in listed}
+    return flat
+
+
+def given_options(group: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(group).items() if value is not None}
+
+
+def refuse_options(group: Any, what: str) -> None:
+    """An option that was ignored would leave its user believing that it had acted."""
+    for name in given_options(group):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {what}")
+
+
+def assignments(option: str, texts: list[str], form: str) -> dict[str, str]:
+    """Each `NAME=VALUE`, where a name may hold `=` too."""
+    pairs = [text.rpartition("=") for text in texts]
+    for text, (name, _, value) in zip(texts, pairs, strict=True):
+        if not (name and value):
+            raise InputError(f"{option} takes {form}, not {text!r}")
+    return {name: value for name, _, value in pairs}

@@ -2,16 +2,27 @@
 
 import json
 import math
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from nfconstraint import Flow, load
-from nfconstraint.cli.arguments import ModelFile
-from nfconstraint.cli.terminal import print_columns
+from nfconstraint.cli.arguments import option_groups, refuse_options
+from nfconstraint.cli.reading import Reading, is_model
+from nfconstraint.cli.terminal import print_columns, printable
 from nfconstraint.document import Validation
+from nfconstraint.errors import InputError
+from nfconstraint.parameters import Parameters
+
+if TYPE_CHECKING:
+    from nfconstraint.training.chain import Chain
 
 VALIDATION_ROWS = {
+    "ress": ("rESS", "{:.2%}"),
+    "effective_samples": ("Effective samples (worst parameter)", "{:,.0f}"),
+    "gaussian_gain": ("Gain in ln q over a Gaussian fit", "{:.3f}"),
+    "worst_pull": ("Worst mean, width or quantile", "{:.1f} standard errors from the chain's"),
     "gaussian_ress": ("Post-fit Gaussian's rESS", "{:.2%}"),
     "pareto_k": ("Pareto k", "{:.2f} (below 0.7 is sound)"),
     "mode_shift": ("Mode's distance from the best fit", "{:.2g}σ"),
@@ -22,14 +33,32 @@ VALIDATION_ROWS = {
 }
 
 
+@option_groups
 def info(
-    model: ModelFile,
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="A .nfm model, a covariance, or chains."),
+    ],
+    reading: Reading,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every digit, for other programs.")
     ] = False,
 ) -> None:
-    """Check a model file and show what is in it."""
-    flow = load(model)
+    """Check a file and show what is in it, or what training would read from it."""
+    if not any(map(is_model, files)):
+        found = reading.read(files)
+    elif len(files) > 1:
+        raise InputError("models are shown one at a time")
+    else:
+        refuse_options(reading, "a .nfm model")
+        found = load(files[0])
+    if isinstance(found, Flow):
+        _show_model(found, as_json)
+    else:
+        _show_chain(found, as_json)
+
+
+def _show_model(flow: Flow, as_json: bool) -> None:
     summary = _summary(flow)
     if as_json:
         print(json.dumps(summary, indent=2))
@@ -40,10 +69,60 @@ def info(
     print_columns([header, *rows], indent=2)
     print()
     print_validation(flow.validation)
+    print_notes(take_notes(summary["provenance"]))
     for section in ("provenance", "metadata"):
         if notes := summary[section]:
             print(f"\n{section.capitalize()}")
             print_columns([(key, _as_text(value)) for key, value in notes.items()], indent=2)
+
+
+def _show_chain(chain: "Chain", as_json: bool) -> None:
+    from nfconstraint.training.samples import survey
+
+    found = survey(chain)
+    samples = found.samples
+    means = samples.mean(samples.points)
+    widths = samples.mean((samples.points - means) ** 2) ** 0.5
+    parameters = [
+        {"name": name, "mean": means[i], "width": widths[i], **_limits(found.parameters, i)}
+        for i, name in enumerate(found.parameters.names)
+    ]
+    notes = [*chain.notes, *found.notes]
+    if as_json:
+        summary = {
+            "source": chain.source,
+            "rows": [run.rows for run in chain.runs],
+            "parameters": parameters,
+            "effective_samples": found.effective_samples,
+            "r_hat": found.r_hat,
+            "notes": notes,
+            "complaint": found.complaint,
+        }
+        print(json.dumps(summary, indent=2))
+        return
+    count = "one chain" if len(chain.runs) == 1 else f"{len(chain.runs)} chains"
+    print(printable(f"{chain.source}, with {chain.rows:,} rows in {count}"))
+    print(f"\nParameters ({len(parameters)})")
+    rows = [
+        [own["name"], *_rounded(own["mean"], own["width"]), _bounds(own), f"{effective:,.0f}"]
+        for own, effective in zip(parameters, found.effective, strict=True)
+    ]
+    print_columns([["Name", "Mean", "Width", "Bounds", "Effective samples"], *rows], indent=2)
+    print_notes(notes)
+    if found.complaint:
+        print(f"\nTraining would refuse it: {printable(found.complaint)}")
+
+
+def take_notes(provenance: dict[str, Any]) -> list[str]:
+    """Remove the sentences that say how a file was read."""
+    notes = provenance.pop("notes", [])
+    return list(map(_as_text, notes if isinstance(notes, list) else [notes]))
+
+
+def print_notes(notes: list[str]) -> None:
+    if notes:
+        print("\nNotes")
+        print(*(f"  {printable(note)}" for note in notes), sep="\n")
 
 
 def print_validation(validation: Validation | None) -> None:
@@ -52,25 +131,28 @@ def print_validation(validation: Validation | None) -> None:
         return
     reference = validation.reference
     against = f"{reference}, not against a likelihood" if reference else "the likelihood"
-    print_columns([[f"Validation on {validation.draws:,} fresh draws against {against}"]])
-    rows = [("rESS", f"{validation.ress:.2%} ± {validation.ress_error:.2%}")]
+    draws = f"fresh draws against {against}"
+    if validation.effective_samples is not None:
+        draws = "held-out samples"
+    print_columns([[f"Validation on {validation.draws:,} {draws}"]])
+    rows = []
     for key, (label, form) in VALIDATION_ROWS.items():
         if (value := getattr(validation, key)) is not None:
-            rows.append((label, form.format(value)))
+            error = getattr(validation, f"{key}_error", None)
+            spread = "" if error is None else f" ± {form.format(error)}"
+            rows.append((label, form.format(value) + spread))
     print_columns(rows, indent=2)
 
 
 def _summary(flow: Flow) -> dict[str, Any]:
-    prior, periodic = flow.prior, set(flow.periodic)
+    prior = flow.prior
     return {
         "parameters": [
             {
                 "name": name,
                 "best_fit": flow.mode[i],
                 "error": math.sqrt(flow.covariance[i, i]),
-                "lower": flow.lower[i] if math.isfinite(flow.lower[i]) else None,
-                "upper": flow.upper[i] if math.isfinite(flow.upper[i]) else None,
-                "periodic": name in periodic,
+                **_limits(flow.model.parameters, i),
             }
             for i, name in enumerate(flow.names)
         ],
@@ -85,23 +167,35 @@ def _summary(flow: Flow) -> dict[str, Any]:
     }
 
 
-def _parameter_row(parameter: dict[str, Any], priors: dict[str, Any] | None) -> list[str]:
+def _limits(parameters: Parameters, i: int) -> dict[str, Any]:
+    lower, upper = parameters.lower[i], parameters.upper[i]
+    return {
+        "lower": lower if math.isfinite(lower) else None,
+        "upper": upper if math.isfinite(upper) else None,
+        "periodic": bool(parameters.is_periodic[i]),
+    }
+
+
+def _bounds(parameter: dict[str, Any]) -> str:
     lower, upper = parameter["lower"], parameter["upper"]
     if lower is None:
         bounds = "none" if upper is None else f"≤ {upper:g}"
     else:
         bounds = f"≥ {lower:g}" if upper is None else f"{lower:g} to {upper:g}"
-    if parameter["periodic"]:
-        bounds += ", periodic"
+    return f"{bounds}, periodic" if parameter["periodic"] else bounds
+
+
+def _parameter_row(parameter: dict[str, Any], priors: dict[str, Any] | None) -> list[str]:
     prior = "" if priors is None else "flat"
     if priors and (own := priors.get(parameter["name"])):
         prior = " ± ".join(_rounded(own["mean"], own["error"]))
-    return [parameter["name"], *_rounded(parameter["best_fit"], parameter["error"]), bounds, prior]
+    best_fit, error = _rounded(parameter["best_fit"], parameter["error"])
+    return [parameter["name"], best_fit, error, _bounds(parameter), prior]
 
 
 def _rounded(value: float, error: float) -> tuple[str, str]:
     """Both to the error's third significant digit."""
-    decimals = 2 - math.floor(math.log10(error))
+    decimals = 2 - math.floor(math.log10(error or 1))
     return f"{round(value, decimals) + 0.0:.15g}", f"{error:.3g}"
 
 

@@ -1,13 +1,14 @@
-"""From the text that names a likelihood on the command line to its `Target`."""
+"""From the text that names a source on the command line to its `Target`, or to its files."""
 
 import importlib
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nfconstraint.cli.workspace import model_and_data, read_workspace
 from nfconstraint.errors import InputError, NFConstraintError
@@ -36,9 +37,7 @@ class PythonSource:
     function: str
     file: Path | None = None
 
-    def target(self) -> "Target":
-        from nfconstraint.training import Target
-
+    def _found(self) -> Any:
         # Workers inherit the search path, and so can import the module under the same name.
         folders = [self.file.parent, Path.cwd()] if self.file else [Path.cwd()]
         sys.path[:0] = map(str, folders)
@@ -50,7 +49,20 @@ class PythonSource:
         if not hasattr(module, self.function):
             hint = suggestion(self.function, dir(module))
             raise InputError(f"{origin or self.module} has no {self.function!r}{hint}")
-        found = getattr(module, self.function)
+        return getattr(module, self.function)
+
+    def factory(self) -> Any:
+        """The function itself, for each worker to call."""
+        from nfconstraint.training import Target
+
+        if isinstance(found := self._found(), Target) or not callable(found):
+            raise InputError(f"--factory needs a function, which {self.function} is not")
+        return found
+
+    def target(self) -> "Target":
+        from nfconstraint.training import Target
+
+        found = self._found()
         if callable(found) and not isinstance(found, Target):
             with _users_code(f"calling {self.function}()"):
                 found = found()
@@ -62,14 +74,35 @@ class PythonSource:
         return found
 
 
-def parse_source(text: str, measurement: str | None) -> WorkspaceSource | PythonSource:
-    """Tell the kinds apart without reading or running anything."""
+def parse_sources(
+    texts: list[str], measurement: str | None
+) -> WorkspaceSource | PythonSource | list[Path]:
+    """One likelihood, or files for the readers. Nothing is run."""
+    sources = [_parse(text, measurement) for text in texts]
+    for text, source in zip(texts, sources, strict=True):
+        if not isinstance(source, Path):
+            if len(sources) > 1:
+                raise InputError(f"{text} is a likelihood, and only chains come several at a time")
+            return source
+    return [source for source in sources if isinstance(source, Path)]
+
+
+def _is_workspace(path: Path) -> bool:
+    """JSON, in any of its encodings, unless it is a list of chains."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = re.sub(rb"[\s\0\xef\xbb\xbf\xfe\xff]", b"", file.read(256))
+    return head.startswith(b"{") or (path.suffix.lower() == ".json" and not head.startswith(b"[{"))
+
+
+def _parse(text: str, measurement: str | None) -> WorkspaceSource | PythonSource | Path:
     place, _, function = text.rpartition(":")
     path = Path(text).expanduser()
     if path.suffix == ".py":
         raise InputError(f"name the function that returns the Target, as in {text}:make_target")
     if path.exists() or not (place and function.isidentifier()):
-        return WorkspaceSource(_existing(path), measurement)
+        return WorkspaceSource(path, measurement) if _is_workspace(_existing(path)) else path
     if measurement is not None:
         raise InputError(f"--measurement is for a pyhf workspace, which {text} is not")
     if not place.endswith(".py"):

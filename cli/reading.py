@@ -1,0 +1,96 @@
+"""The options with which `train` and `info` read chains and covariances."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from nfconstraint import Flow
+from nfconstraint.cli.arguments import assignments, given_options
+from nfconstraint.errors import InputError
+
+if TYPE_CHECKING:
+    from nfconstraint.training.chain import Chain
+
+Texts = list[str] | None
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@dataclass(frozen=True)
+class Reading:
+    pick: Annotated[
+        Texts, _option("PATTERN", "Files: keep only these parameters. * and ? are wildcards.")
+    ] = None
+    drop: Annotated[Texts, _option("PATTERN", "Files: leave these columns out.")] = None
+    rename: Annotated[Texts, _option("OLD=NEW", "Files: rename, as in 'xsec_*=dial_*'.")] = None
+    bounds: Annotated[
+        Texts, _option("PATTERN=LO:HI", "Files: set bounds, as in tau=0: or 'flux_*=0:2'.")
+    ] = None
+    periodic: Annotated[
+        Texts, _option("PATTERN", "Files: parameters whose bounds span one period.")
+    ] = None
+    names: Annotated[str | None, _option("A,B,...", "Files: names, where it has none.")] = None
+    object: Annotated[
+        str | None, _option("NAME", "Files: the tree, matrix, group or array, of several.")
+    ] = None
+    weight: Annotated[str | None, _option("COLUMN", "Chains: the weights.")] = None
+    log_likelihood: Annotated[str | None, _option("COLUMN", "Chains: ln L.")] = None
+    nll: Annotated[str | None, _option("COLUMN", "Chains: -ln L.")] = None
+    chi2: Annotated[str | None, _option("COLUMN", "Chains: -2 ln L.")] = None
+    burn_in: Annotated[
+        float | None, _option("N", "Chains: the rows to skip in each, or below 1 their fraction.")
+    ] = None
+    central: Annotated[
+        Texts,
+        _option("[PATTERN=]VALUE", "Covariances: the central values, or their vector's name."),
+    ] = None
+
+    def read(self, files: list[Path]) -> "Chain | Flow":
+        from nfconstraint.training.readers import read
+
+        options = given_options(self)
+        if self.rename:
+            options["rename"] = assignments("--rename", self.rename, "OLD=NEW")
+        if self.bounds:
+            given = assignments("--bounds", self.bounds, "PATTERN=LO:HI")
+            options["bounds"] = {pattern: _ends(text) for pattern, text in given.items()}
+        if self.names is not None:
+            options["names"] = [name.strip() for name in next(csv.reader([self.names]), [])]
+        if self.central:
+            options["central"] = _central(self.central)
+        return read(files, **options)
+
+
+def is_model(path: Path) -> bool:
+    """By its name, or by the length and the JSON with which a safetensors file begins."""
+    if path.suffix.lower() == ".nfm" or not path.is_file():
+        return path.suffix.lower() == ".nfm"
+    with path.open("rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+def _ends(text: str) -> tuple[float | None, float | None]:
+    try:
+        lower, upper = (float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise InputError(f"--bounds takes LO:HI, LO: or :HI after the =, not {text!r}") from None
+    return lower, upper
+
+
+def _central(texts: list[str]) -> float | str | dict[str, float]:
+    try:
+        if len(texts) == 1 and "=" not in texts[0]:
+            return float(texts[0])
+    except ValueError:
+        return texts[0]
+    listed = [text if "=" in text else f"*={text}" for text in texts]
+    given = assignments("--central", listed, "PATTERN=VALUE")
+    try:
+        return {pattern: float(value) for pattern, value in given.items()}
+    except ValueError as error:
+        raise InputError(f"--central takes numbers: {error}") from None
