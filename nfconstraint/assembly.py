@@ -1,7 +1,5 @@
 """From weights to a complete model: its normalisation, mode and covariance. Imports JAX."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from scipy import linalg, optimize
 from nfconstraint.architecture import Architecture
 from nfconstraint.arrays import Floats, Weights
 from nfconstraint.density import Density
+from nfconstraint.kinks import Evaluate, mean_hessian
 from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
 from nfconstraint.sampling import BLOCK_ROWS
@@ -19,6 +18,7 @@ SEARCH_STARTS = 4
 HESSIAN_STEP = 2e-5
 # Below this curvature, in units of the throws' own spread, a direction counts as flat.
 FLAT = 0.05
+KINK_PASSES = 3
 
 
 def assemble(parameters: Parameters, architecture: Architecture, weights: Weights) -> Model:
@@ -34,8 +34,14 @@ def assemble(parameters: Parameters, architecture: Architecture, weights: Weight
     near_peaks[:, 0] = rng.standard_normal(256)
     starts = np.clip(np.vstack([draws, density.from_base(near_peaks)]), *parameters.limits)
     starts = starts[np.argsort(-density.log_prob(starts))[:SEARCH_STARTS]]
-    mode, hessian = _peak(density, starts, draws.std(axis=0))
-    return Model(parameters, architecture, weights, mode, _covariance(hessian, draws))
+    with jax.enable_x64():
+        evaluate = _cost(density)
+        mode, hessian = _peak(evaluate, parameters, starts, draws.std(axis=0))
+        # A kink can spoil the Hessian at the mode, so the first guess is the throws' spread.
+        covariance = _covariance(hessian * architecture.smooth, draws)
+        for _ in range(0 if architecture.smooth else KINK_PASSES):
+            covariance = _covariance(mean_hessian(evaluate, mode, covariance), draws)
+    return Model(parameters, architecture, weights, mode, covariance)
 
 
 def _log_mass_inside(density: Density, rng: np.random.Generator) -> float:
@@ -52,41 +58,47 @@ def _log_mass_inside(density: Density, rng: np.random.Generator) -> float:
     return float(np.log(max(inside, 1) / MASS_DRAWS))
 
 
-def _peak(density: Density, starts: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """The highest point found from `starts`, and the Hessian of -log q there."""
-    lower, upper = density.parameters.limits
-    with jax.enable_x64():
+def _cost(density: Density) -> Evaluate:
+    """-log q with its gradient, for use while JAX is in float64."""
 
-        def cost(x: jax.Array, weights: Weights) -> jax.Array:
-            return -Density(density.parameters, density.architecture, weights).log_prob(x[None])[0]
+    def cost(x: jax.Array, weights: Weights) -> jax.Array:
+        return -Density(density.parameters, density.architecture, weights).log_prob(x[None])[0]
 
-        weights = jax.tree.map(jnp.asarray, dict(density.weights))
-        value_and_gradient = jax.jit(jax.value_and_grad(cost))
+    weights = jax.tree.map(jnp.asarray, dict(density.weights))
+    value_and_gradient = jax.jit(jax.value_and_grad(cost))
 
-        def evaluate(x: Floats) -> tuple[float, Floats]:
-            value, gradient = value_and_gradient(x, weights)
-            return float(value), np.asarray(gradient)
+    def evaluate(x: Floats) -> tuple[float, Floats]:
+        value, gradient = value_and_gradient(x, weights)
+        return float(value), np.asarray(gradient)
 
-        found = [minimise(evaluate, start, scale, lower, upper) for start in starts]
-        mode = min(found, key=lambda x: evaluate(x)[0])
-        # Differences of the exact gradient are good to nine digits, and need no second compile.
-        steps = np.diag(HESSIAN_STEP * scale)
-        rows = np.array([evaluate(mode + h)[1] - evaluate(mode - h)[1] for h in steps])
-        rows /= np.diag((mode + steps) - (mode - steps))[:, None]
-        hessian = (rows + rows.T) / 2
-        # L-BFGS stops on the value, which leaves the position good to only half the digits.
-        free = (mode > lower) & (mode < upper)
-        scaled = (hessian * np.outer(scale, scale))[np.ix_(free, free)]
-        step = np.zeros(len(mode))
-        step[free] = linalg.pinvh(scaled, atol=FLAT) @ (evaluate(mode)[1] * scale)[free]
-        polished = np.clip(mode - step * scale, lower, upper)
-        if evaluate(polished)[0] <= evaluate(mode)[0] + 1e-10:
-            mode = polished
-    return density.parameters.wrap(mode), hessian
+    return evaluate
+
+
+def _peak(
+    evaluate: Evaluate, parameters: Parameters, starts: Floats, scale: Floats
+) -> tuple[Floats, Floats]:
+    """The lowest cost found from `starts`, and the Hessian there."""
+    lower, upper = parameters.limits
+    found = [minimise(evaluate, start, scale, lower, upper) for start in starts]
+    mode = min(found, key=lambda x: evaluate(x)[0])
+    # Differences of the exact gradient are good to nine digits, and need no second compile.
+    steps = np.diag(HESSIAN_STEP * scale)
+    rows = np.array([evaluate(mode + h)[1] - evaluate(mode - h)[1] for h in steps])
+    rows /= np.diag((mode + steps) - (mode - steps))[:, None]
+    hessian = (rows + rows.T) / 2
+    # L-BFGS stops on the value, which leaves the position good to only half the digits.
+    free = (mode > lower) & (mode < upper)
+    scaled = (hessian * np.outer(scale, scale))[np.ix_(free, free)]
+    step = np.zeros(len(mode))
+    step[free] = linalg.pinvh(scaled, atol=FLAT) @ (evaluate(mode)[1] * scale)[free]
+    polished = np.clip(mode - step * scale, lower, upper)
+    if evaluate(polished)[0] <= evaluate(mode)[0] + 1e-10:
+        mode = polished
+    return parameters.wrap(mode), hessian
 
 
 def minimise(
-    evaluate: Callable[[Floats], tuple[float, Floats]],
+    evaluate: Evaluate,
     start: Floats,
     scale: Floats,
     lower: Floats,

@@ -60,7 +60,7 @@ class Validation(Record):
     )
     worst_pull: float | None = Field(
         default=None,
-        description="Largest difference from the chain in a mean, width or tail quantile, in standard errors",
+        description="Of a mean, width or tail quantile against the chain, in standard errors",
     )
     reference: str | None = Field(
         default=None,
