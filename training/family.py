@@ -7,9 +7,11 @@ from nfconstraint.arrays import Floats, Weights
 from nfconstraint.density import Density
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters
+from nfconstraint.prior import Prior
 from nfconstraint.training.blocks import walled
 from nfconstraint.training.blueprint import Blueprint
 from nfconstraint.training.curvature import Peak
+from nfconstraint.training.hybrid import Hybrid, HybridBlueprint
 
 MAX_ANGLES = 6
 
@@ -18,10 +20,17 @@ class Family:
     """Turns the optimiser's variables into densities.
 
     The optimiser works in units of the highest peak's errors, measured from that peak, so that
-    single precision is enough whatever the user's units are.
+    single precision is enough whatever the user's units are. With `hybrid`, the components have the
+    paper's architecture, which has no walls.
     """
 
-    def __init__(self, parameters: Parameters, peaks: list[Peak], nonlinear: list[int]) -> None:
+    def __init__(
+        self,
+        parameters: Parameters,
+        peaks: list[Peak],
+        nonlinear: list[int],
+        hybrid: Hybrid | None = None,
+    ) -> None:
         if len(parameters.periodic) > MAX_ANGLES:
             raise InputError(f"at most {MAX_ANGLES} parameters can be periodic")
         self.parameters, self.peaks = parameters, peaks
@@ -32,18 +41,33 @@ class Family:
             self.to_working(parameters.upper),
             parameters.periodic,
         )
-        self._orders, self._walls, self.blueprints = [], [], []
+        self._orders, self._walls = [], []
+        self.blueprints: list[Blueprint | HybridBlueprint] = []
         for peak in peaks:
             walls = walled(parameters, peak)
             block = list(dict.fromkeys(walls + nonlinear)) or [0]
             order = block + sorted(set(range(len(parameters))) - set(block))
-            covariance = (peak.covariance / np.outer(self.unit, self.unit))[np.ix_(order, order)]
-            centre = self.to_working(peak.point)[order]
+            point, covariance = self._gaussian(peak, hybrid.prior if hybrid else None)
+            covariance = (covariance / np.outer(self.unit, self.unit))[np.ix_(order, order)]
+            start = self.to_working(point)[order], covariance, len(block)
+            ends = [] if hybrid else [self._wall(peak, i) for i in walls]
             self._orders.append(tuple(order))
-            self._walls.append(np.reshape([self._wall(peak, i) for i in walls], (-1, 2)))
+            self._walls.append(np.reshape(ends, (-1, 2)))
             self.blueprints.append(
-                Blueprint(centre, covariance, len(block), len(walls), peak.mismatch)
+                HybridBlueprint(hybrid, *start)
+                if hybrid
+                else Blueprint(*start, len(walls), peak.mismatch)
             )
+
+    def _gaussian(self, peak: Peak, prior: Prior | None) -> tuple[Floats, Floats]:
+        """The peak's, with the prior instead on the parameters that it covers."""
+        if not prior:
+            return peak.point, peak.covariance
+        at = self.parameters.positions(prior.names)
+        point, covariance = peak.point.copy(), peak.covariance.copy()
+        covariance[at, :] = covariance[:, at] = 0.0
+        point[at], covariance[np.ix_(at, at)] = prior.mean, prior.covariance
+        return point, covariance
 
     @property
     def nonlinear(self) -> list[int]:
