@@ -27,7 +27,7 @@ HELD_OUT_EVERY, HELD_OUT_ROWS = 20, 2000
 MAX_BUFFER_NUMBERS = 3e8
 MAX_SIGMAS = 1e7
 CHECKPOINTS = 60
-DECAY, MAX_NOISE, DAMP = 35.0, 0.05, 35.0
+DECAY, MAX_NOISE = 35.0, 0.05
 # A held-out variance of ln(L/q) at which more calls would change no result.
 GOOD_ENOUGH = 1.2e-3
 
@@ -169,6 +169,9 @@ class Fitting:
         """How many numbers about the likelihood the run will have gathered by its end."""
         return self.schedule.calls * (len(self.family.parameters) if self.gradients else 1)
 
+    def _gathered(self) -> float:
+        return self._information() * min(1.0, self._absorbed / self.schedule.calls)
+
     def _decay(self) -> float:
         """A Gaussian prior on the variables, against noise as large as the held-out misfit.
 
@@ -177,8 +180,8 @@ class Fitting:
         return DECAY * min(self._variance, MAX_NOISE) / self._information()
 
     def _damping(self) -> float:
-        gathered = self._information() * min(1.0, self._absorbed / self.schedule.calls)
-        return max(0.0, DAMP * min(self._variance, 1.0) / gathered - self._decay())
+        """The same prior against the data so far, which keeps the first steps from overfitting."""
+        return max(0.0, DECAY * min(self._variance, 1.0) / self._gathered() - self._decay())
 
     def _held_out_variance(self, checkpoint: Checkpoint, rows: Columns) -> float:
         family = self.family
@@ -210,6 +213,8 @@ class Fitting:
         self._sheared |= settled and affordable and self._variance > 2 * GOOD_ENOUGH
         earlier = [v for step, v in self._history if step <= self.step / 2]
         stalled = self.step >= 4000 and earlier and self._variance > 0.97 * earlier[-1]
+        # A level misfit says nothing while the variables are still short of data.
+        stalled = stalled and self._gathered() > 10 * self._count
         done = self._variance < GOOD_ENOUGH and len(self._held_out) >= 60 and settled
         if done or (stalled and self.step > 0.6 * self.schedule.cooling_from):
             self.schedule.wind_down(self.step, asked)

@@ -64,9 +64,8 @@ class Batch(NamedTuple):
     calls: int
 
 
-def draw_batch(
-    likelihood: Likelihood, proposal: Proposal, count: int, seed: int, gradients: bool
-) -> Batch:
+def draw(proposal: Proposal, count: int, seed: int) -> Batch:
+    """Points that are yet to be evaluated. The seed decides them, wherever they are drawn."""
     rng, density = np.random.default_rng(seed), proposal.density
     size = len(density.parameters)
     kind = rng.choice(len(Kind), count, p=proposal.shares)
@@ -89,15 +88,24 @@ def draw_batch(
         log_checkpoint = density.log_prob(points)
     reweighting = ((base**2 - noise**2) / 2 - np.log(spread)).sum(axis=1)
     usable = np.isfinite(log_checkpoint)
-    found = likelihood(points[usable], gradients)
     return Batch(
         points[usable],
-        found.log_likelihood,
-        found.gradient,
+        np.full(usable.sum(), np.nan),
+        None,
         (log_checkpoint + reweighting)[usable],
         log_checkpoint[usable],
         kind[usable],
-        found.calls,
+        0,
+    )
+
+
+def draw_batch(
+    likelihood: Likelihood, proposal: Proposal, count: int, seed: int, gradients: bool
+) -> Batch:
+    batch = draw(proposal, count, seed)
+    found = likelihood(batch.points, gradients)
+    return batch._replace(
+        log_likelihood=found.log_likelihood, gradient=found.gradient, calls=found.calls
     )
 
 

@@ -10,6 +10,8 @@ CHUNK = 50
 """Steps in one compiled run."""
 PEAK_RATE = 5e-3
 WARM_UP = 150
+# Steps times variables: about a quarter of an hour on one core.
+MAX_WORK = 1.5e10
 # The share of the steps after which all calls are spent and the learning rate starts to fall.
 GATHERING = 0.5
 
@@ -28,7 +30,7 @@ class Schedule:
     @classmethod
     def for_budget(cls, calls: int, gradients: bool, variables: int) -> "Schedule":
         steps = min(0.8 * calls, (1600 if gradients else 3500) * (calls / 1000) ** 0.6)
-        steps = CHUNK * round(max(steps, 2000) / CHUNK)
+        steps = CHUNK * round(max(min(steps, MAX_WORK / variables), 2000) / CHUNK)
         # Each variable adds its own noise to ln q, so a large model needs smaller steps.
         rate = PEAK_RATE * min(1.0, (20_000 / variables) ** 0.4)
         return cls(calls, steps, int(GATHERING * steps), rate)

@@ -47,17 +47,19 @@ def check_peak(likelihood: Likelihood, batch: Batch, peak: Peak) -> None:
 
 
 def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
-    """`batch` was drawn from `model` itself."""
+    """`batch` was never fitted to. Its `log_checkpoint` is `model`'s, whichever model drew it."""
     log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
     log_weights = log_likelihood - batch.log_checkpoint
     inside = model.parameters.contains(batch.points)
     plain = inside & (batch.kind == Kind.PLAIN)
-    own = log_weights[plain]
+    own, drawn = log_weights[plain], (log_likelihood - batch.log_proposal)[plain]
     if not np.isfinite(own).any():
         raise TrainingError("the likelihood is zero at every draw from the trained model")
-    log_evidence = float(special.logsumexp(own) - np.log(len(own)))
-    weights, ress = np.exp(own - log_evidence), relative_ess(own)
-    influence = ress * (2 * weights - ress * weights**2)
+    log_evidence = float(special.logsumexp(drawn) - np.log(len(drawn)))
+    weights = np.exp(drawn - log_evidence)
+    squares = weights * np.exp(np.minimum(own - log_evidence, 300.0))
+    ress = min(1.0, float(1 / squares.mean()))
+    influence = ress * (2 * weights - ress * squares)
 
     # rESS cannot see mass where the model has none; the wider draws can.
     wide = batch.kind == Kind.WIDE
@@ -78,7 +80,7 @@ def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
         draws=len(own),
         pareto_k=pareto_k(own),
         gaussian_ress=_gaussian_ress(
-            model, batch.points[plain], batch.log_checkpoint[plain], weights, peaks[0]
+            model, batch.points[plain], batch.log_proposal[plain], weights, peaks[0]
         ),
         log_evidence=log_evidence,
         mode_shift=float(shift),
@@ -106,11 +108,11 @@ def complaint(validation: Validation, min_ress: float) -> str | None:
     """Why the model should not be handed over, if it should not."""
     if min_ress == 0:
         return None
-    ress, k = validation.ress, validation.pareto_k
-    if ress - validation.ress_error < min_ress:
-        return (
-            f"its rESS is {ress:.1%} ± {validation.ress_error:.1%}, against min_ress={min_ress:g}"
-        )
+    ress, error, k = validation.ress, validation.ress_error, validation.pareto_k
+    assert ress is not None
+    assert error is not None
+    if ress - error < min_ress:
+        return f"its rESS is {ress:.1%} ± {error:.1%}, against min_ress={min_ress:g}"
     if (validation.missed_mass or 0) > MAX_MISSED_MASS:
         return f"it misses about {validation.missed_mass:.0%} of the likelihood's mass"
     if (validation.excluded_mass or 0) > MAX_EXCLUDED_MASS:
