@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import lhc_workspaces
 import numpy as np
 
 from nfconstraint.training import Target
@@ -35,6 +36,9 @@ class Yardstick:
 def yardstick(name, seed=1, gradients=False):
     if name == "atlas":
         return workspace_yardstick(json.loads(ATLAS.read_text()))
+    if name in lhc_workspaces.DESIGNS:
+        settings = lhc_workspaces.DESIGNS[name].modifier_settings
+        return workspace_yardstick(lhc_workspaces.workspace(name, seed), settings)
     if name in SHAPES:
         source = getattr(shapes, name)(seed=seed)
         options = {"start": source.start, "periodic": source.periodic}
@@ -47,12 +51,13 @@ def yardstick(name, seed=1, gradients=False):
     return Yardstick(target, source.nll, source)
 
 
-def workspace_yardstick(spec, batch=500):
+def workspace_yardstick(spec, modifier_settings=None, batch=100):
     """Scored by pyhf's NumPy backend, while training uses JAX."""
     import pyhf
 
     workspace = pyhf.Workspace(spec)
-    model = workspace.model(poi_name=None, batch_size=batch)
+    options = {"modifier_settings": modifier_settings} if modifier_settings else {}
+    model = workspace.model(poi_name=None, batch_size=batch, **options)
     data = np.tile(workspace.data(model), (batch, 1))
     free = ~np.array(model.config.suggested_fixed())
 
@@ -63,4 +68,4 @@ def workspace_yardstick(spec, batch=500):
             values = [model.logpdf(part, data) for part in np.split(rows, len(rows) // batch)]
         return np.nan_to_num(-np.concatenate(values)[: len(points)], nan=np.inf, posinf=np.inf)
 
-    return Yardstick(Target.from_pyhf(workspace), nll)
+    return Yardstick(Target.from_pyhf(workspace, **options), nll)
