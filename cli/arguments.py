@@ -34,7 +34,7 @@ def check_output(output: Path, source: Path | None) -> None:
 def option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a dataclass parameter as an option of its own."""
     own = inspect.signature(command).parameters
-    groups = {
+    groups: dict[str, Any] = {
         name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
     }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}

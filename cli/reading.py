@@ -82,10 +82,11 @@ def _ends(text: str) -> tuple[float | None, float | None]:
     return lower, upper
 
 
-def _central(texts: list[str]) -> float | str | dict[str, float]:
+def _central(texts: list[str]) -> float | list[float] | str | dict[str, float]:
     try:
         if len(texts) == 1 and "=" not in texts[0]:
-            return float(texts[0])
+            values = [float(text) for text in texts[0].split(",")]
+            return values if len(values) > 1 else values[0]
     except ValueError:
         return texts[0]
     listed = [text if "=" in text else f"*={text}" for text in texts]

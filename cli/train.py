@@ -76,10 +76,13 @@ def _from_files(
 
     from nfconstraint.training.samples import fit_samples
 
+    recorded = None
+    if prior:
+        recorded = read_prior(prior, [*found.names, *found.dropped]).marginal(found.names)
     return fit_samples(
         found,
         start=as_model(start) if start else None,
-        prior=prior and read_prior(prior, [*found.names, *found.dropped]).marginal(found.names),
+        prior=recorded,
         seed=1 if seed is None else seed,
     )
 

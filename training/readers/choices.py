@@ -30,8 +30,8 @@ class Choices:
         weight: A chain's column of weights.
         log_likelihood, nll, chi2: A chain's column of ln L, -ln L or -2 ln L.
         burn_in: The rows to skip in each chain, or below 1 their fraction.
-        central: A covariance's central values: a number, numbers by pattern, or the name of the
-            vector in the file that holds them.
+        central: A covariance's central values: one number, a list, numbers by pattern, or the
+            name of the vector in the file that holds them.
     """
 
     pick: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Choices:
     nll: str | None = None
     chi2: str | None = None
     burn_in: float | None = None
-    central: float | Mapping[str, float] | str | None = None
+    central: float | Sequence[float] | Mapping[str, float] | str | None = None
 
     def refuse(self, options: Iterable[str], what: str) -> None:
         for option in options:
@@ -112,11 +112,9 @@ class Selection:
                 )
                 ends[name] = lower, upper
         angles = self._contents.periodic | set(self._matching_any(choices.periodic))
-        return Parameters(
-            map(self.new_name, self.kept),
-            *zip(*ends.values(), strict=True),
-            periodic=[self.new_name(name) for name in self.kept if name in angles],
-        )
+        periodic = [self.new_name(name) for name in self.kept if name in angles]
+        lowers, uppers = zip(*ends.values(), strict=True)
+        return Parameters(map(self.new_name, self.kept), lowers, uppers, periodic)
 
     def _aside(self) -> list[str]:
         by_reason: dict[str, list[str]] = {}

@@ -57,7 +57,8 @@ def read_gundam_fit(path: Path, folder: Any) -> Matrix:
         raise InputError(f"{path}: GUNDAM reports that this fit did not converge")
     histogram = folder[COVARIANCE.format(step)]
     labels = axis_labels(histogram) or []
-    values = _best_fit(json.loads(folder[BEST_FIT].member("fTitle")))
+    state = folder[BEST_FIT]
+    values = _best_fit(json.loads(state if isinstance(state, str) else state.member("fTitle")))
     keys = list(map(_key, labels))
     if missing_values := [
         label for label, key in zip(labels, keys, strict=True) if key not in values
@@ -78,13 +79,17 @@ def read_gundam_fit(path: Path, folder: Any) -> Matrix:
 
 def _best_fit(state: Any) -> dict[tuple[str, str], float]:
     pairs = [
-        ((group["name"], own.get("name") or own["title"]), own["value"])
+        (
+            (group["name"], own["name"])
+            if own.get("name")
+            else _key(f"{group['name']}/{own['title']}"),
+            own["value"],
+        )
         for group in state["parameterSetList"]
         for own in group["parameterValues"]
     ]
     counts = Counter(key for key, _ in pairs)
-    titled = {_key(f"{group}/{name}"): value for (group, name), value in pairs if name[0] == "#"}
-    return titled | {key: value for key, value in pairs if counts[key] == 1}
+    return {key: value for key, value in pairs if counts[key] == 1}
 
 
 def _key(label: str) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.chain import Chain, Piece, Run, Values
 from nfconstraint.training.readers.choices import Choices, Selection
+from nfconstraint.training.readers.roles import RIVAL
 from nfconstraint.training.readers.splitting import split
 from nfconstraint.training.readers.table import Stream, Table
 
@@ -58,6 +59,12 @@ def _select(table: Table, choices: Choices) -> Selection:
     for role, name in roles.items():
         if name in selection.refused or name in selection.kept:
             setattr(table, role, None)
+    settled = {table.weight, *selection.kept, *selection.refused}
+    rivals = [name for name, why in table.unused.items() if why == RIVAL and name not in settled]
+    if rivals and choices.weight is None:
+        raise InputError(
+            f"{table.path} has more weights, in {quote_names(rivals)}: choose with --weight"
+        )
     return selection
 
 

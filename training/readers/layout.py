@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nfconstraint.errors import InputError
+from nfconstraint.training.readers import roles
 from nfconstraint.training.readers.table import check_width
 
 SAMPLE_LINES = 100
@@ -21,7 +22,7 @@ SEPARATORS = "\t;|, "
 NUMBER = re.compile(r"(?ai)\s*[-+]?((\d+([.,]\d+|\.)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 # What a spreadsheet writes for a failed formula begins like a comment.
-COMMENT = re.compile(r'\s*"?(#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!|#+[,;\t]\S)|//|%\s)')
+COMMENT = re.compile(r'\s*"?(#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!|#+[,;\t]\S)|//|%\s|```)')
 _BLANK = re.compile(r'[\s,;|"]*$')
 
 
@@ -173,7 +174,15 @@ def _header(
     if not candidates:
         return None
     *others, last = candidates
-    if others and not named and (not plain or others[-1].number == last.number - 1):
+    if plain:
+        # Further up, or in a comment, it is a title with that many words, unless it has weights.
+        others = [line for line in others if line.number == last.number - 1] or [
+            line
+            for line in fitting
+            if roles.named(fitting[line], roles.WEIGHT)
+            if not roles.named(fitting[last], roles.WEIGHT)
+        ]
+    if others and not named:
         raise InputError(
             f"{path}: lines {others[-1].number} and {last.number} could both hold the names of the "
             "columns, as with a row of units or of groups; delete one, or give --names"

@@ -8,8 +8,9 @@ from nfconstraint.training.chain import Values
 from nfconstraint.training.readers.table import Table
 
 _LOG = "(minus|neg|negative|m|n)?(2|two|twice)?(log|ln)"
-WEIGHT = "(sample|importance)?(weights?|wgt)|multiplicity"
+WEIGHT = "(sample|importance|posterior|event|re)?(weights?|wgts?|wts?)|multiplicit(y|ies)"
 LOG_WEIGHT = "(log|ln)(weights?|wt|wgt)"
+RIVAL = "other weights"
 CHAIN = "(chain|walker)(id|index|number)?"
 # The samples follow the posterior, so it comes before the likelihood.
 VALUES = (
@@ -32,9 +33,10 @@ def assign_roles(table: Table) -> Table:
     columns = [name for name in table.columns if name not in table.unused]
     table.weight = next(iter(named(columns, WEIGHT)), None)
     table.log_weight = None if table.weight else next(iter(named(columns, LOG_WEIGHT)), None)
-    table.set_aside(named(columns, f"{WEIGHT}|{LOG_WEIGHT}"), "other weights")
+    table.set_aside(named(columns, WEIGHT), RIVAL)
+    table.set_aside(named(columns, LOG_WEIGHT), "the weights in another form")
     if len(chains := named(columns, CHAIN)) > 1:
-        raise InputError(f"{table.path} numbers its chains twice, in {quote_names(chains)}")
+        raise InputError(f"{table.path} numbers its chains in {quote_names(chains)}: keep one")
     table.chain = next(iter(chains), None)
     values = [name for pattern in VALUES for name in named(columns, pattern)]
     table.value, table.values = next(iter(values), None), Values.UNKNOWN_CONVENTION

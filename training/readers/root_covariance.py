@@ -65,7 +65,7 @@ def read_root_covariance(path: Path, folder: Any, key: str, choices: Choices) ->
     central = None
     if isinstance(choices.central, str):
         central = beside.named(choices.central)
-    elif not isinstance(choices.central, int | float):
+    elif choices.central is None or hasattr(choices.central, "keys"):
         central = beside.vector("central values")
     if central is None and choices.central is None and key == T2K_FLUX:
         central = np.ones(len(covariance))
@@ -105,7 +105,9 @@ class _Neighbours:
         found = [key for key in sizes if re.search(ROLES[role], key.lower().rpartition("/")[2])]
         if role == "central values":
             found = [key for key in found if not re.search("err|sigma|low|upper|lb$|ub$", key)]
-            if "post" in self._key.lower():
+            if "post" not in self._key.lower():
+                found = [key for key in found if "post" not in key.lower()]
+            else:
                 found = [key for key in found if not re.search("pre|prior|nom", key.lower())]
         if not found:
             return None

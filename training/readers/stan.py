@@ -19,7 +19,7 @@ GENERATED = re.compile(r"log_?lik\w*|lprior|y_?(hat|rep|tilde|new)|\w+_(rep|pred
 
 
 def is_stan(layout: Layout) -> bool:
-    return "lp__" in (layout.header or ())
+    return "lp__" in map(str.lower, layout.header or ())
 
 
 def read_stan(layout: Layout) -> Table:
@@ -30,7 +30,8 @@ def read_stan(layout: Layout) -> Table:
             "posterior: run it with method=sample"
         )
     table = read_text(layout, None, "CmdStan chain")
-    table.value, table.values = "lp__", Values.WITH_JACOBIAN
+    table.value = next(name for name in table.columns if name.lower() == "lp__")
+    table.values = Values.WITH_JACOBIAN
     table.chain = next((name for name in ("chain__", ".chain") if name in table.columns), None)
     own = [name for name in table.columns if name.endswith("__") or name.startswith(".")]
     table.set_aside(own, "the sampler's bookkeeping")
@@ -38,9 +39,10 @@ def read_stan(layout: Layout) -> Table:
         table.streams = [replace(table.streams[0], burn_in=_warm_up(settings))]
     columns = [name for name in table.columns if name not in table.unused]
     variables = {key: list(names) for key, names in groupby(columns, _variable)}
-    sampled = _sampled(layout, table, list(variables.values()))
+    in_order = table.value in table.columns[:2]
+    sampled = _sampled(layout, table, list(variables.values())) if in_order else None
     for i, (key, names) in enumerate(variables.items()):
-        if GENERATED.fullmatch(key) if sampled is None else i >= sampled:
+        if GENERATED.fullmatch(key.lower()) if sampled is None else i >= sampled:
             table.set_aside(names, "transformed parameters or generated quantities")
     return table
 

@@ -131,9 +131,9 @@ def not_a_number(layout: Layout, cell: str) -> str:
     cell = cell.strip()
     if not cell:
         return "the cell is empty"
-    if re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+", cell):
+    if re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+([eE][-+]?\d+)?", cell):
         return (
             f"{cell!r} is not a number with the decimal mark {layout.decimal!r}; save the numbers "
             "with one kind of mark and without grouping the thousands"
         )
-    return f"{cell[:40]!r} is not a number"
+    return f"{cell[:40]!r} is not a {'finite ' if NUMBER.fullmatch(cell) else ''}number"

@@ -9,7 +9,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.layers.base import MAX_PARAMETERS
 from nfconstraint.parameters import quote_names
-from nfconstraint.training.readers.layout import Layout, cells, unescaped
+from nfconstraint.training.readers.layout import Layout, Line, cells, unescaped
 from nfconstraint.training.readers.roles import named
 from nfconstraint.training.readers.table import Matrix, given_names
 from nfconstraint.training.readers.text import is_text, no_header, not_a_number
@@ -30,10 +30,9 @@ def extras(names: list[str]) -> dict[str, str]:
 def is_covariance(layout: Layout) -> bool:
     """Whether it is too short for a chain, and has a covariance's name, labels or symmetry."""
     most = layout.width + len(EXTRAS)
-    if len(layout.sample) > most or sum(1 for _ in islice(layout.rows(), most + 1)) > most:
+    if sum(1 for _ in islice(layout.rows(), most + 1)) > most:
         return False
-    labels = {unescaped(row[0].strip()) for row in layout.sample}
-    if "cov" in layout.path.name.lower() or len(labels & set(layout.header or ())) > 1:
+    if "cov" in layout.path.name.lower() or max(_labels_in_header(layout)) > 1:
         return True
     try:
         matrix = read_text_covariance(layout, None).covariance
@@ -42,50 +41,56 @@ def is_covariance(layout: Layout) -> bool:
     return np.allclose(matrix, matrix.T, rtol=1e-3, atol=0)
 
 
+def _labels_in_header(layout: Layout) -> list[int]:
+    """For each column, how many of its cells are also names of columns."""
+    header = {name.lower() for name in layout.header or () if name and not name.isdigit()}
+    return [
+        len({unescaped(cell.strip()).lower() for cell in column} & header)
+        for column in zip(*layout.sample, strict=True)
+    ]
+
+
 def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
     path, grid = layout.path, _Grid(layout)
-    rows, columns, labels = grid.rows, grid.columns, grid.labels
+    rows, columns = grid.rows, grid.columns
     # A parameter may be called `sigma` or `mean`: it is then on both sides, or the rest is square.
-    beside = (
-        {}
-        if len(columns) == len(rows) and not labels
-        else extras([name for name in columns if name not in labels])
-    )
-    below = extras([name for name in labels if name not in columns])
+    beside = extras([name for name in columns if name not in rows])
+    below = extras([name for name in rows if name not in columns])
+    if len(columns) == len(rows) and not below and not grid.labelled:
+        beside = {}
     across = {name: i for name, i in columns.items() if name not in beside.values()}
-    down = [i for i in range(len(rows)) if not labels or labels[i] not in below.values()]
+    down = {name: i for name, i in rows.items() if name not in below.values()}
     if len(across) != len(down):
         raise InputError(
             f"{path} is not a square matrix: it has {len(down)} rows, and {len(across)} columns "
             f"({quote_names(across)})"
         )
-    own = [labels[i] for i in down] if labels else list(across)
-    if labels and layout.header:
-        if odd := sorted(set(own) ^ set(across)):
+    if grid.labelled and layout.header:
+        if odd := sorted(down.keys() ^ across.keys()):
             raise InputError(f"{path}: only the rows or only the columns have {quote_names(odd)}")
-        across = {name: across[name] for name in own}
-    elif names is None and not labels and not layout.header:
-        own = given_names(None, len(down), path)
-    places = list(across.values())
+        across = {name: across[name] for name in down}
+    if names is None and (grid.labelled or layout.header):
+        names = list(down if grid.labelled else across)
+    lines, places = list(down.values()), list(across.values())
     vectors = {
-        role: grid.numbers(down, [columns[name]], role)[:, 0] for role, name in beside.items()
-    } | {role: grid.numbers([labels.index(name)], places, role)[0] for role, name in below.items()}
+        role: grid.numbers(lines, [columns[name]], role)[:, 0] for role, name in beside.items()
+    } | {role: grid.numbers([rows[name]], places, role)[0] for role, name in below.items()}
     matrix = Matrix(
         path=path,
         format="text covariance",
-        columns=own if names is None else given_names(names, len(down), path),
-        covariance=grid.numbers(down, places, "covariance"),
+        columns=given_names(names, len(down), path),
+        covariance=grid.numbers(lines, places, "covariance"),
         central=vectors.get("central"),
     )
     matrix.limit(vectors.get("lower"), vectors.get("upper"))
-    if names is None and not labels and not layout.header and layout.above:
-        matrix.notes.append(f"The parameters are numbered: {no_header(layout)}.")
+    if names is None:
+        matrix.notes.append(f"The parameters are numbered, as {no_header(layout)}.")
     if "error" in vectors:
-        apply_errors(matrix, vectors["error"])
+        _apply_errors(matrix, vectors["error"])
     return matrix
 
 
-def apply_errors(matrix: Matrix, errors: Floats) -> None:
+def _apply_errors(matrix: Matrix, errors: Floats) -> None:
     """Errors beside a matrix either scale its correlations or repeat its diagonal."""
     diagonal = np.diag(matrix.covariance)
     if np.allclose(diagonal, 1):
@@ -96,29 +101,51 @@ def apply_errors(matrix: Matrix, errors: Floats) -> None:
 
 
 class _Grid:
+    """The rows and the columns of numbers, by name."""
+
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        if layout.width > MAX_PARAMETERS + len(EXTRAS) + 1:
-            raise InputError(f"{layout.path} has more than {MAX_PARAMETERS:,} parameters")
-        self.rows = list(islice(layout.rows(), layout.width + len(EXTRAS) + 1))
-        if len(self.rows) > layout.width + len(EXTRAS):
-            raise InputError(f"{layout.path} is not a covariance: it has more rows than columns")
-        first, *_ = by_column = list(zip(*layout.sample, strict=True))
-        labelled = is_text(first) or not any(layout.number(cell) is not None for cell in first)
-        starts = [cells(text, layout.separator)[0].strip() for _, text in self.rows if labelled]
-        self.labels = list(map(unescaped, starts))
+        self._layout, path = layout, layout.path
+        most = min(layout.width, MAX_PARAMETERS) + len(EXTRAS)
+        self._lines = list(islice(layout.rows(), most + 1))
+        if len(self._lines) > most:
+            raise InputError(f"{path} has over {most:,} rows, too many for a covariance")
         header = layout.header or [f"column {i + 1}" for i in range(layout.width)]
-        used = [i for i in range(labelled, layout.width) if any(by_column[i]) or layout.header]
-        self.columns = {header[i]: i for i in used if header[i]}
-        if len(self.columns) < sum(bool(header[i]) for i in used):
-            raise InputError(f"{layout.path} gives two columns the same name")
+        by_column = list(zip(*layout.sample, strict=True))
+        matches, bounds = _labels_in_header(layout), extras(header).values()
+        texts = [i for i, column in enumerate(by_column) if matches[i] or is_text(column)]
+        texts = [i for i in texts if header[i] not in bounds]
+        used = [
+            i
+            for i, column in enumerate(by_column)
+            if i not in texts and header[i] and (any(column) or layout.header)
+        ]
+        self.labelled = bool(texts)
+        labels = [f"row {i + 1}" for i in range(len(self._lines))]
+        if texts:
+            at = max(texts, key=matches.__getitem__)
+            labels = [unescaped(self._cells(line)[at].strip()) for line in self._lines]
+        self.rows = {label: i for i, label in enumerate(labels)}
+        respelt = {label.lower(): label for label in labels}
+        self.columns = {
+            header[i] if header[i] in self.rows else respelt.get(header[i].lower(), header[i]): i
+            for i in used
+        }
+        if len(self.columns) < len(used) or len(self.rows) < len(labels):
+            raise InputError(f"{path} gives two rows or two columns the same name")
+
+    def _cells(self, line: Line) -> list[str]:
+        layout = self._layout
+        if len(row := cells(line.text, layout.separator)) != layout.width:
+            raise InputError(
+                f"{layout.path}, line {line.number} has {len(row)} cells, but the other rows have "
+                f"{layout.width}: the matrix must be written in full"
+            )
+        return row
 
     def numbers(self, rows: list[int], columns: list[int], role: str) -> Floats:
         layout, values = self._layout, np.empty((len(rows), len(columns)))
-        for i, (number, text) in enumerate(self.rows[row] for row in rows):
-            place, row = f"{layout.path}, line {number}", cells(text, layout.separator)
-            if len(row) != layout.width:
-                raise InputError(f"{place} has {len(row)} cells, but others have {layout.width}")
+        for i, line in enumerate(self._lines[row] for row in rows):
+            place, row = f"{layout.path}, line {line.number}", self._cells(line)
             for j, column in enumerate(columns):
                 value = layout.number(row[column])
                 if role in ("lower", "upper") and row[column].strip().lower() in ("", "none", "n"):
