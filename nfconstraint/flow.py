@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from nfconstraint import sampling, storage
 from nfconstraint.arrays import Floats
+from nfconstraint.devices import find_device
 from nfconstraint.document import About, Validation
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
@@ -125,18 +126,23 @@ class Flow:
                 values[block] = np.where(valid, found, -np.inf)
         return values if points.ndim == 2 else float(values[0])
 
-    def sample(self, count: int, seed: sampling.Seed = None) -> Floats:
-        """`count` throws, one to a row. With one seed, fewer throws are the start of more."""
+    def sample(self, count: int, seed: sampling.Seed = None, *, device: Any = None) -> Floats:
+        """`count` throws, one to a row. With one seed, fewer throws are the start of more.
+
+        With a `device` ("cpu", "gpu", "gpu:N" or a `jax.Device`), JAX computes them there. They
+        are the same throws up to rounding.
+        """
         count = sampling.checked_count(count, "the number of throws")
         empty = np.empty((0, len(self.names)))
-        return next(self.sample_chunks(count, seed, chunk_size=max(count, 1)), empty)
+        return next(self.sample_chunks(count, seed, chunk_size=max(count, 1), device=device), empty)
 
     def sample_chunks(
-        self, count: int, seed: sampling.Seed = None, *, chunk_size: int = 8192
+        self, count: int, seed: sampling.Seed = None, *, chunk_size: int = 8192, device: Any = None
     ) -> Iterator[Floats]:
         """The throws of `sample`, at most `chunk_size` rows at a time."""
+        device = None if device is None else find_device(device)
         return sampling.chunks(
-            gaussian.blocks(self.model, sampling.generator(seed)),
+            gaussian.blocks(self.model, sampling.generator(seed), device),
             len(self.names),
             sampling.checked_count(count, "the number of throws"),
             sampling.checked_count(chunk_size, "chunk_size", least=1),

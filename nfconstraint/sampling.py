@@ -9,7 +9,6 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.density import Density
-from nfconstraint.devices import find_device
 from nfconstraint.errors import InputError
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
@@ -38,13 +37,16 @@ def generator(seed: Seed) -> np.random.Generator:
 
 
 def blocks(density: Density, rng: np.random.Generator, device: Any = None) -> Iterator[Floats]:
-    """An endless stream of throws. Its fixed block size makes it the same however it is cut."""
+    """An endless stream of throws. Its fixed block size makes it the same however it is cut.
+
+    NumPy computes them, unless a `jax.Device` is given.
+    """
     parameters = density.parameters
     bounded = np.isfinite(parameters.limits).any()
     from_base: Callable[[Floats], Floats] = density.from_base
     rows, empty = BLOCK_ROWS, 0
     if device is not None:
-        from_base = _compiled(density, find_device(device))
+        from_base = _compiled(density, device)
         rows = max(rows, DEVICE_BLOCK_VALUES // len(parameters))
     while empty < MAX_EMPTY_BLOCKS * BLOCK_ROWS:
         block = from_base(rng.standard_normal((rows, len(parameters))))

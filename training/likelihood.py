@@ -1,5 +1,6 @@
 """Calling the user's function: the one place that knows its sign, shapes and failures."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -32,6 +33,11 @@ class Likelihood:
     vectorized: bool
     gradient_vectorized: bool = False
 
+    @classmethod
+    def absent(cls, parameters: Parameters, gradient: bool, vectorized: bool) -> "Likelihood":
+        """Describes a likelihood that this process does not hold."""
+        return cls(parameters, _not_here, 1.0, gradient, vectorized)
+
     @property
     def has_gradient(self) -> bool:
         return bool(self.gradient)
@@ -54,23 +60,33 @@ class Likelihood:
         inside = self.parameters.contains(points)
         values = np.full(len(points), -np.inf)
         slopes = np.zeros(points.shape) if gradients else None
-        points = self.parameters.wrap(np.where(inside[:, None], points, 0.0))
         if inside.any():
-            paired = self.gradient is True
-            found, found_slopes = self._call(self.function, points[inside], self.vectorized, paired)
-            values[inside] = self.factor * self._shaped(found, (inside.sum(),), "likelihood")
-            wanted = inside if paired else np.isfinite(values)
-            if slopes is not None and wanted.any():
-                if callable(self.gradient):
-                    batched = self.gradient_vectorized
-                    found_slopes, _ = self._call(self.gradient, points[wanted], batched, False)
-                shape = points[wanted].shape
-                slopes[wanted] = self.factor * self._shaped(found_slopes, shape, "gradient")
+            values[inside], found = self.within_bounds(
+                self.parameters.wrap(points[inside]), gradients
+            )
+            if slopes is not None:
+                slopes[inside] = found
+        return Evaluation(values, slopes, int(inside.sum()))
+
+    def within_bounds(self, points: Floats, gradients: bool) -> tuple[Floats, Floats | None]:
+        """ln L and its gradient at points that the function can be given as they are."""
+        paired = self.gradient is True
+        found, found_slopes = self._call(self.function, points, self.vectorized, paired)
+        values = self.factor * self._shaped(found, (len(points),), "likelihood")
         if (infinite := values == np.inf).any():
             raise TrainingError(
                 f"the likelihood is unbounded: ln L is +inf at {self.describe(points[infinite][0])}"
             )
-        return Evaluation(values, slopes, int(inside.sum()))
+        if not gradients:
+            return values, None
+        slopes, wanted = np.zeros(points.shape), paired | np.isfinite(values)
+        if wanted.any():
+            if callable(self.gradient):
+                batched = self.gradient_vectorized
+                found_slopes, _ = self._call(self.gradient, points[wanted], batched, False)
+            shape = points[wanted].shape
+            slopes[wanted] = self.factor * self._shaped(found_slopes, shape, "gradient")
+        return values, slopes
 
     def _call(
         self, function: Callable[[Floats], Any], points: Floats, batched: bool, paired: bool
@@ -80,7 +96,7 @@ class Likelihood:
             raise InputError("with gradient=True the function must return (value, gradient)")
         if batched:
             return results[0] if paired else (results[0], None)
-        return tuple(zip(*results, strict=True)) if paired else (results, None)
+        return ([r[0] for r in results], [r[1] for r in results]) if paired else (results, None)
 
     def _once(self, function: Callable[[Floats], Any], points: Floats) -> Any:
         try:
@@ -114,6 +130,15 @@ class Likelihood:
     def describe(self, point: Floats, most: int = 12) -> str:
         pairs = [f"{n}={x:.8g}" for n, x in zip(self.parameters.names, point, strict=True)]
         return ", ".join(pairs[:most]) + (", ..." if len(pairs) > most else "")
+
+
+def same_value(first: float, second: float) -> bool:
+    """Whether two values of ln L differ only as they may between machines or threads."""
+    return math.isclose(first, second, rel_tol=1e-12, abs_tol=1e-3)
+
+
+def _not_here(points: Floats) -> None:
+    raise TrainingError("the likelihood is not loaded in this process")
 
 
 def _copied(result: Any) -> Any:

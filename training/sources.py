@@ -1,7 +1,8 @@
 """The arguments of a `Target`, taken from another fitting package's objects."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,13 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError, needs_extra
+
+_GUNDAM_MEMBERS = (
+    "get_parameter_names",
+    "inject_params_and_compute_likelihood",
+    "postfit_parameter_values",
+    "postfit_covariance_matrix",
+)
 
 
 class _FreeParameters:
@@ -53,6 +61,39 @@ def minuit_arguments(minuit: Any) -> dict[str, Any]:
     return arguments
 
 
+def gundam_arguments(sampler: Any) -> dict[str, Any]:
+    missing = [member for member in _GUNDAM_MEMBERS if not hasattr(sampler, member)]
+    if isinstance(sampler, type) or (missing and callable(sampler)):
+        raise InputError(
+            "from_gundam takes the object itself. To make one in each worker, write "
+            "train(lambda: Target.from_gundam(make_object()))"
+        )
+    if missing:
+        raise InputError(f"{type(sampler).__name__} has no {', '.join(missing)}")
+    return {
+        "nll": _GundamCost(sampler),
+        "names": list(sampler.get_parameter_names()),
+        "best_fit": sampler.postfit_parameter_values,
+        "covariance": sampler.postfit_covariance_matrix,
+    }
+
+
+class _GundamCost:
+    def __init__(self, sampler: Any) -> None:
+        self._compute = sampler.inject_params_and_compute_likelihood
+        # By default it would continue the likelihood beyond a limit, with a penalty of its own.
+        self._options = {}
+        with suppress(ValueError):  # a compiled method need not have a signature
+            if "extend_continue" in inspect.signature(self._compute).parameters:
+                self._options = {"extend_continue": False}
+
+    def __call__(self, x: Floats) -> Any:
+        result = self._compute(x.tolist(), **self._options)
+        # The total comes before its statistical and penalty parts, and -1 means beyond a limit.
+        total = result[0] if isinstance(result, tuple | list) else result
+        return np.inf if total == -1 else total
+
+
 def pyhf_arguments(
     workspace: Any, measurement: str | None, modifier_settings: dict[str, Any] | None
 ) -> dict[str, Any]:
@@ -61,12 +102,13 @@ def pyhf_arguments(
     settings: dict[str, Any] = {"measurement_name": measurement}
     if modifier_settings is not None:
         settings["modifier_settings"] = modifier_settings
+    errors = (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError)
     try:
         if not isinstance(workspace, pyhf.Workspace):
             workspace = pyhf.Workspace(workspace)
         likelihood = _WorkspaceLikelihood(workspace, settings)
         config = likelihood.model().config
-    except (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError) as error:
+    except errors as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"not a usable pyhf workspace: {reason:.300}") from error
     free = ~np.array(config.suggested_fixed(), bool)

@@ -1,6 +1,8 @@
 """The likelihood to be learned, with its sign convention and what is known about it."""
 
-from collections.abc import Callable, Iterable
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError
+from nfconstraint.files import PathLike
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
 from nfconstraint.training import sources
 from nfconstraint.training.likelihood import Likelihood
+from nfconstraint.training.program import Program
 
 Function = Callable[[Floats], Any]
 
@@ -88,8 +92,9 @@ class Target:
         lower, upper = parameters.limits
         if not len(rows):
             raise InputError(f"{what} has no rows")
-        if (outside := ((rows < lower) | (rows > upper) | np.isinf(rows)).any(axis=0)).any():
-            raise InputError(f"{what} is outside the bounds of {parameters.quote(outside)}")
+        if (outside := (rows < lower) | (rows > upper) | np.isinf(rows)).any():
+            names = parameters.quote(np.asarray(outside.any(axis=0)))
+            raise InputError(f"{what} is outside the bounds of {names}")
         return frozen(rows)
 
     @property
@@ -121,6 +126,71 @@ class Target:
         """
         return cls(**sources.pyhf_arguments(workspace, measurement, modifier_settings) | options)
 
+    @classmethod
+    def from_gundam(cls, sampler: Any, **options: Any) -> "Target":
+        """An object with the four members through which GUNDAM is driven from Python.
+
+        They are `get_parameter_names`, `inject_params_and_compute_likelihood`, which gives -ln L,
+        `postfit_parameter_values` and `postfit_covariance_matrix`. Such an object can seldom be
+        pickled, so give `train` a function that calls this. `options` are further arguments of
+        `Target`, such as `lower` and `upper`.
+        """
+        return cls(**sources.gundam_arguments(sampler) | options)
+
+    @classmethod
+    def from_program(
+        cls,
+        command: PathLike | Sequence[PathLike],
+        *,
+        returns: str,
+        gradient: bool = False,
+        **options: Any,
+    ) -> "Target":
+        """A program that reads a point from each line of its input, and prints a line in answer.
+
+        Args:
+            command: The program and its arguments. No shell reads it.
+            returns: What it prints: "nll", "chi2" or "log_likelihood".
+            gradient: Whether the gradient of that follows on the same line.
+            options: Further arguments of `Target`: at least `names` and `start`.
+        """
+        if returns not in _TO_LOG_LIKELIHOOD:
+            raise InputError(f"returns must be 'nll', 'chi2' or 'log_likelihood', not {returns!r}")
+        options[returns] = Program(command, bool(gradient))
+        return cls(**options, gradient=bool(gradient), vectorized=False)
+
+    def outline(self) -> "Target":
+        """Everything but the functions, which may not be able to leave their process."""
+        outline, own = copy.copy(self), self.likelihood
+        outline.likelihood = Likelihood.absent(self.parameters, own.has_gradient, own.vectorized)
+        return outline
+
     def __repr__(self) -> str:
         gradients = "with" if self.likelihood.has_gradient else "without"
         return f"<Target of {len(self.names)} parameters, {gradients} gradients>"
+
+
+Source = Target | Callable[[], Target]
+
+
+def built(source: Source) -> Target:
+    if isinstance(source, Target):
+        return source
+    try:
+        inspect.signature(source).bind()
+    except TypeError:
+        raise InputError(
+            "train takes a Target, or a function without arguments that makes one. For a "
+            "likelihood, write Target(nll=function, names=names, start=start)"
+        ) from None
+    if not isinstance(target := source(), Target):
+        raise InputError(f"the function must return a Target, not {type(target).__name__}")
+    return target
+
+
+def cannot_send(error: Exception) -> InputError:
+    return InputError(
+        f"the likelihood cannot be sent to worker processes ({type(error).__name__}: {error}). "
+        "Give train a function that makes the Target (--factory in the command), which each "
+        "worker then runs; or workers=0, which calls the likelihood in this process"
+    )

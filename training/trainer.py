@@ -1,71 +1,87 @@
-"""The asynchronous loop: workers draw from a lagged checkpoint while the model goes on learning."""
+"""The asynchronous loop: workers evaluate draws from a lagged checkpoint while the model learns."""
 
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 import numpy as np
 
+from nfconstraint.training.draws import as_batch
 from nfconstraint.training.fitting import Checkpoint, Fitting
-from nfconstraint.training.proposals import Batch, draw_batch
+from nfconstraint.training.rows import Rows, Stage
 from nfconstraint.training.validation import check_peak
 from nfconstraint.training.workers import Workers
 
-LAG = 0.6
+LAG = 0.8
 """The share of the calls due that must be back before the next step."""
+CAUGHT_UP = 0.8
+"""The share of the cooling by which all calls must be back."""
+STOCK_SECONDS = 15.0
+"""Work that is queued so that workers outlast the trainer's longest pause, its compilation."""
 
 
 class Trainer:
     def __init__(
-        self,
-        fitting: Fitting,
-        workers: Workers,
-        rng: np.random.Generator,
-        report: Callable[[float, float | None], None],
+        self, fitting: Fitting, workers: Workers, rng: np.random.Generator, fit: int
     ) -> None:
-        """`report` hears the fraction of the work that is done, and the running rESS."""
-        self._fitting, self._workers, self._rng, self._report = fitting, workers, rng, report
-        self._asked = self._received = 0
-        self._pending: dict[Future[Batch], int] = {}
+        self._fitting, self._workers, self._rng, self._fit = fitting, workers, rng, fit
+        self._dispatcher, self._asked = workers.dispatcher, 0
+        self._dispatcher.filler.best_fit = workers.parameters.wrap(fitting.family.peaks[0].point)
 
-    def run(self) -> Checkpoint:
-        fitting = self._fitting
-        while not fitting.done:
+    def recall(self, rows: Rows) -> None:
+        """Take in what was evaluated before this process began."""
+        self._asked += len(rows)
+        self._absorb(rows)
+
+    def run(self, after_steps: Callable[[], None]) -> Checkpoint:
+        while not self._fitting.done:
             self._exchange()
-            fitting.advance(self._asked)
-            self._report(fitting.step / fitting.schedule.steps, fitting.running_ress)
-        while self._pending:
+            self._fitting.advance(self._asked)
+            after_steps()
+        while self._dispatcher.outstanding:
             self._receive(block=True)
-        return fitting.best
+        return self._fitting.best
 
     def _exchange(self) -> None:
         """Keep the workers supplied, and wait only if the steps have run far ahead of the calls."""
-        schedule, step = self._fitting.schedule, self._fitting.step
-        gathering = self._workers.count and step < schedule.cooling_from
-        needed = schedule.calls_due(step) * (LAG if gathering else 1.0)
         self._receive(block=False)
         self._dispatch()
-        while self._received < needed:
+        while self._dispatcher.outstanding > self._may_be_outstanding():
             self._receive(block=True)
             self._dispatch()
 
+    def _may_be_outstanding(self) -> float:
+        """The last calls overlap with the cooling steps, or the workers would idle through them."""
+        if not self._dispatcher.pool.parallel:
+            return 0
+        schedule, step = self._fitting.schedule, self._fitting.step
+        cooled = (step - schedule.cooling_from) / (schedule.steps - schedule.cooling_from)
+        share = np.interp(cooled, [0, CAUGHT_UP], [LAG, 1.0])
+        return max(0.0, self._asked - share * schedule.calls_due(step))
+
     def _dispatch(self) -> None:
-        fitting, count = self._fitting, max(1, self._workers.count)
-        due, proposal = fitting.schedule.calls_due(fitting.step), None
-        # Each worker has one batch in hand and one waiting.
-        while self._asked < due and len(self._pending) < 2 * count:
-            size = max(8, min(1000, max(due // 10, 100) // count))
-            size = min(size, fitting.schedule.calls - self._asked)
+        fitting, dispatcher = self._fitting, self._dispatcher
+        calls, due = fitting.schedule.calls, fitting.schedule.calls_due(fitting.step)
+        size, stock, proposal = min(1000, max(due // 10, 100)), self._stock(), None
+        room = max(stock, 2 * size) if dispatcher.pool.parallel else 1
+        while self._asked < min(calls, due + stock) and dispatcher.outstanding < room:
+            count = min(size, calls - self._asked)
             proposal = proposal or fitting.training_proposal()
             seed = int(self._rng.integers(2**63))
-            future = self._workers.submit(draw_batch, proposal, size, seed, fitting.gradients)
-            self._pending[future] = size
-            self._asked += size
+            self._workers.draw(proposal, count, seed, Stage.TRAINING, self._fit)
+            self._asked += count
+
+    def _stock(self) -> int:
+        """How many calls to ask for before they are due.
+
+        None if the likelihood is fast: its workers would only spend the budget on a poor model.
+        """
+        count, calls = self._dispatcher.pool.count, self._fitting.schedule.calls
+        stock = STOCK_SECONDS * count / self._dispatcher.pace.per_point
+        return int(min(max(stock, 3 * count), calls / 4)) if stock < calls else 0
 
     def _receive(self, block: bool) -> None:
-        if block:
-            wait(self._pending, return_when=FIRST_COMPLETED)
-        for future in [future for future in self._pending if future.done()]:
-            self._received += self._pending.pop(future)
-            batch = self._workers.collect(future)
+        self._absorb(self._workers.receive(block)[0])
+
+    def _absorb(self, rows: Rows) -> None:
+        if len((batch := as_batch(rows)).points):
             check_peak(self._workers.likelihood, batch, self._fitting.family.peaks[0])
             self._fitting.absorb(batch)

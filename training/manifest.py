@@ -1,0 +1,67 @@
+"""`run.json`: whose evaluations a run folder holds, and which fit is being made to them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from nfconstraint.document import Parameter
+from nfconstraint.layers.base import MAX_PARAMETERS
+from nfconstraint.parameters import Parameters
+from nfconstraint.training.likelihood import Likelihood
+
+RUN_VERSION = (1, 0)
+
+
+class Settings(BaseModel):
+    """A change in any of these begins a new fit to the same evaluations."""
+
+    model_config = ConfigDict(frozen=True)
+
+    max_calls: int = Field(ge=0)
+    seed: int = Field(ge=0)
+    method: dict[str, JsonValue]
+    """The architecture and the loss."""
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal["nfconstraint run"] = "nfconstraint run"
+    version: tuple[int, int] = RUN_VERSION
+
+
+class Manifest(Header):
+    parameters: tuple[Parameter, ...] = Field(max_length=MAX_PARAMETERS)
+    gradients: bool
+    settings: Settings
+    fit: int = Field(default=1, ge=1, lt=2**32)
+    finished_budget: int = 0
+    """The largest `max_calls` of an earlier fit that finished. Only a larger one buys new calls."""
+
+    @classmethod
+    def first(cls, likelihood: Likelihood, settings: Settings) -> "Manifest":
+        given = likelihood.parameters
+        parameters = [
+            Parameter(
+                name=name,
+                lower=None if lower == -float("inf") else lower,
+                upper=None if upper == float("inf") else upper,
+                periodic=name in given.periodic,
+            )
+            for name, lower, upper in zip(given.names, given.lower, given.upper, strict=True)
+        ]
+        return cls(
+            parameters=tuple(parameters), gradients=likelihood.has_gradient, settings=settings
+        )
+
+    def following(self, settings: Settings, finished: bool) -> "Manifest":
+        budget = max(self.finished_budget, self.settings.max_calls if finished else 0)
+        changes = {"settings": settings, "fit": self.fit + 1, "finished_budget": budget}
+        return self.model_copy(update=changes)
+
+    def likelihood(self) -> Likelihood:
+        """One that cannot be called."""
+        columns = ([getattr(p, key) for p in self.parameters] for key in ("name", "lower", "upper"))
+        names, lower, upper = columns
+        periodic = [p.name for p in self.parameters if p.periodic]
+        return Likelihood.absent(Parameters(names, lower, upper, periodic), self.gradients, False)
