@@ -132,7 +132,7 @@ class Chooser:
         )
 
     def _objection(self, choice: Choice) -> str | None:
-        """If the values are the samples' density, the samples reweighted by q/L are draws from q."""
+        """If the values are their density, the samples reweighted by q/L are draws from q."""
         assert choice.factor
         flow, weights = choice.flow, self._samples.weights
         if choice.follows_values:

@@ -36,7 +36,7 @@ class Moments:
         """With the variance along each principal axis measured on rows that did not set the axis.
 
         The sample covariance exaggerates its largest and smallest axes, the more so the fewer the
-        samples. Where there is no evidence this tends to the shape of `guess`, or to no correlation.
+        samples. Without evidence this tends to the shape of `guess`, or to no correlation.
         """
         mean, covariance = self.plain(folds)
         factor = np.linalg.cholesky(np.diag(np.diag(covariance)) if guess is None else guess)

@@ -1,5 +1,6 @@
 """`fit_samples`: survey, choice of model, validation."""
 
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -84,6 +85,8 @@ def fit_samples(
     flow = Flow(replace(flow.model, about=About(validation=flow.validation, provenance=provenance)))
     if prior is not None:
         flow = flow.with_prior(prior.condition(found.constants).marginal(flow.names))
+    if progress:
+        print(*provenance["notes"], sep="\n", file=sys.stderr)
     if complaint:
         raise TrainingError(complaint, flow)
     return flow
@@ -149,8 +152,8 @@ def _fit(
     notes.append(choice.note)
     if worst.significant:
         notes.append(f"The model is not exact: {worst}.")
-    validation = Validation.model_construct(
-        **({"ress": None, "ress_error": None} | measured),
+    validation = Validation(
+        **measured,
         draws=len(held_out),
         effective_samples=found.effective_samples,
         worst_pull=worst.pull,
