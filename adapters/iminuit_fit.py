@@ -26,7 +26,7 @@ PULL = 0.03
 
 
 class Fit(Minuit):
-    """A `Minuit` that keeps within every term's limits, and whose HESSE is quick.
+    """A `Minuit` that keeps within the flows' bounds, and whose HESSE is quick.
 
     Minuit's own scans leave a parameter on its limit when the scan should pull it off, which makes
     intervals too short. When the best fit has such a parameter, each point is fitted again.
@@ -44,14 +44,18 @@ class Fit(Minuit):
         self._objective, objective.fit = objective, self
         # Minuit's `name` may have renamed them.
         named = dict(zip(limits, self.parameters, strict=True))
-        self._allowed = {named[k]: pair for k, pair in limits.items() if np.isfinite(pair).any()}
+        for name, pair in limits.items():
+            if np.isfinite(pair).any():
+                self.limits[named[name]] = pair
+        # The user may widen the limits of their own terms afterwards, but not these.
+        bounds = common_limits(filter(is_flow, objective))
+        self._allowed = {named[k]: pair for k, pair in bounds.items() if np.isfinite(pair).any()}
         self._steps = {
             named[name]: math.sqrt(flow.covariance[i, i])
             for flow in flows
             for i, name in enumerate(flow.names)
         }
         self.errors[list(self._steps)] = list(self._steps.values())
-        self._keep_limits()
 
     @property
     def errordef(self) -> float:
@@ -133,7 +137,7 @@ class Fit(Minuit):
     ) -> tuple[Floats, Floats, Any]:
         grid, values, valid = super().mnprofile(vname, **options)
         if self._on_limits(name := self._name(vname)):
-            lower, upper = self._allowed.get(name, (-math.inf, math.inf))
+            lower, upper = self.limits[name]
             for i in np.flatnonzero((grid >= lower) & (grid <= upper)):
                 again = self._refit([name], grid[i : i + 1])
                 values[i], valid[i] = min(values[i], again.fval), again.valid
@@ -153,7 +157,8 @@ class Fit(Minuit):
     def _refit(self, names: list[str], point: Floats) -> Minuit:
         """A fresh fit like this one, with `names` fixed at `point`."""
         again = Fit(self._objective, np.array(self.values), name=self.parameters)
-        again.errors, again.limits, again.fixed = self.errors, self.limits, self.fixed
+        again.limits, again.values = self.limits, self.values
+        again.errors, again.fixed = self.errors, self.fixed
         again.errors[list(self._steps)] = list(self._steps.values())
         again.tol, again.precision = self.tol, self.precision
         return again.fixto(names, point.tolist()).migrad()
@@ -185,7 +190,7 @@ class Fit(Minuit):
             raise InputError(f"{name!r} is fixed at {value}, outside [{lower}, {upper}]")
 
     def _keep_limits(self) -> None:
-        """Narrow any limits that the user has since set wider than a term allows."""
+        """Narrow any limits that the user has since set wider than a flow allows."""
         for name, allowed in self._allowed.items():
             if self.fixed[name]:
                 self._check_fixed(name, self.values[name])

@@ -317,6 +317,21 @@ def test_minuit_keeps_the_limits_of_both_terms():
         fit.fixto("flux_0", -1).migrad()
 
 
+@pytest.mark.parametrize("route", ["sum", "minuit"])
+def test_the_users_own_limits_can_be_widened(route):
+    constraint, cost = gaussian(bounded=True), far_with(PUSHED_TO_THE_BOUND)
+    cost.__annotations__["theta"] = Annotated[float, 1:2]
+    if route == "sum":
+        fit = Minuit(cost + constraint, theta=1.5, **constraint.start)
+    else:
+        fit = constraint.minuit(cost, theta=1.5)
+    fit.limits["theta"] = (-2, 2)
+    best, least, _ = exact(PUSHED_TO_THE_BOUND, bounded=True)
+    assert np.array(fit.migrad().values) == pytest.approx(best, abs=2e-3)
+    end = best[0] + fit.minos("theta").merrors["theta"].lower
+    assert exact(PUSHED_TO_THE_BOUND, bounded=True, theta=end)[1] - least == pytest.approx(1, 0.02)
+
+
 def negative(flux_0: Annotated[float, -2:-1]):
     return flux_0
 

@@ -104,3 +104,17 @@ def test_bounds_in_the_bulk_of_a_gaussian():
     points, log_weights, _ = on_grid(flow, [0], values)
     exact = np.array([special.logsumexp(flow.log_prob(p) + log_weights) for p in points])
     assert 2 * np.std(integral_of(flow, [0], cut=[1, 2]).cost(values)[0] + exact) < 0.05
+
+
+def test_layers_with_no_closed_form_are_integrated_and_can_be_reordered(no_refit):
+    flow, kept = random_flow("splines"), [1, 2, 4]
+    with pytest.raises(no_refit) as caught:
+        flow.marginal([flow.names[i] for i in kept])
+    estimate, values = caught.value.args[0], flow.sample(6, seed=5)[:, kept]
+    points, log_weights, _ = on_grid(flow, kept, values)
+    exact = np.array([special.logsumexp(flow.log_prob(p) + log_weights) for p in points])
+    assert 2 * np.std(estimate.cost(values)[0] + exact) < 0.1
+    throws = flow.sample(5, seed=1)
+    assert flow.marginal(flow.names[::-1]).log_prob(throws[:, ::-1]) == pytest.approx(
+        flow.log_prob(throws)
+    )
