@@ -58,7 +58,7 @@ def train(
     if flow.validation:
         print_validation(flow.validation)
     print_notes(take_notes(flow.provenance))
-    print(printable(f"\nWrote a model of {len(flow.names)} parameters to {output}"))
+    print(printable(f"Wrote a model of {len(flow.names)} parameters to {output}"))
 
 
 def _from_files(

@@ -9,7 +9,7 @@ import pytest
 from models import random_flow
 from workspaces import PYHF_WARNINGS
 
-from nfconstraint import TrainingError, load, training
+from nfconstraint import Flow, TrainingError, load, training
 
 pytestmark = PYHF_WARNINGS
 
@@ -172,3 +172,39 @@ def test_a_failed_training_leaves_the_old_model(refusal, files, monkeypatch):
     line = refusal("train", "my_likelihood:ready", "-o", "m.nfm")
     assert line == "Error: rESS is 3%. Try more calls."
     assert Path("m.nfm").read_text() == "precious"
+
+
+def test_a_covariance_as_start_and_prior(command, files, monkeypatch):
+    Path("fit.csv").write_text("name,best fit,b,a\nb,2,4,0.1\na,3,0.1,1\n")
+
+    def gaussian_at_the_start(target, **options):
+        return Flow.from_gaussian(target.best_fit, target.covariance, target.names)
+
+    monkeypatch.setattr(training, "train", gaussian_at_the_start)
+    options = ["--start", "fit.csv", "--prior", "fit.csv"]
+    assert command("train", "my_likelihood:ready", "-o", "m.nfm", *options).returncode == 0
+    flow = load("m.nfm")
+    assert (flow.mode.tolist(), flow.prior.names) == ([3, 2], ("b", "a"))
+    np.testing.assert_allclose(flow.covariance, [[1, 0.1], [0.1, 4]])
+
+
+def test_options_for_long_runs_and_other_methods_are_passed_on(command, refusal, trainings):
+    start = ["train", "my_likelihood:make_target", "-o", "m.nfm"]
+    options = "--factory --run-dir r --call-timeout 2.5 --device cpu --scheduler mine"
+    options += " --architecture paper --size bins=4 --loss symmetric_kl --first-data 1e3"
+    assert command(*start, *options.split()).returncode == 0
+    ((factory, given),) = trainings
+    assert (factory.__name__, given.pop("architecture").bins) == ("make_target", 4)
+    assert given == {
+        "seed": None,
+        "run_dir": Path("r"),
+        "call_timeout": 2.5,
+        "device": "cpu",
+        "workers": "mine",
+        "loss": "symmetric_kl",
+        "first_data": 1000,
+    }
+    assert "not both" in refusal(*start, "--workers", "1", "--scheduler", "mine")
+    assert "needs --architecture paper" in refusal(*start, "--size", "bins=4")
+    for source in ("my_likelihood:ready", "workspace.json"):
+        assert "--factory needs" in refusal("train", source, "-o", "m.nfm", "--factory")

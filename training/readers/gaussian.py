@@ -41,6 +41,10 @@ def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
 
 def _central(matrix: Matrix, selection: Selection, choices: Choices) -> Floats:
     values = {}
+    if isinstance(choices.central, str) and choices.central != matrix.central_source:
+        raise InputError(
+            f"--central {choices.central} is not a number, nor a vector in {matrix.path}"
+        )
     if matrix.central is not None:
         values = dict(zip(matrix.columns, matrix.central, strict=True))
     if isinstance(choices.central, Mapping):

@@ -90,6 +90,7 @@ def _matrix(
         columns=given_names(names, arrays[key].shape[0], path),
         covariance=arrays[key][...].astype(float),
         central=vectors.get("central"),
+        central_source=choices.central if isinstance(choices.central, str) else None,
     )
     matrix.limit(vectors.get("lower"), vectors.get("upper"))
     return matrix

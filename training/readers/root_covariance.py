@@ -76,6 +76,7 @@ def read_root_covariance(path: Path, folder: Any, key: str, choices: Choices) ->
         columns=given_names(names or None, len(covariance), path, key.rpartition("/")[2]),
         covariance=covariance,
         central=central,
+        central_source=choices.central if isinstance(choices.central, str) else None,
         notes=beside.notes,
         metadata={"bin edges": bins} if bins else {},
     )

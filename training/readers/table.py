@@ -74,6 +74,8 @@ class Matrix(Contents):
 
     covariance: Floats
     central: Floats | None
+    central_source: str | None = None
+    """The vector that the user chose for `central`."""
     metadata: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
