@@ -6,7 +6,7 @@ import numpy as np
 
 from nfconstraint.flow import Flow
 from nfconstraint.training.chain import Values
-from nfconstraint.training.samples import gaussians, values
+from nfconstraint.training.samples import values
 from nfconstraint.training.samples.agreement import Comparison
 from nfconstraint.training.samples.autocorrelation import mean_and_error
 from nfconstraint.training.samples.models import Models
@@ -70,17 +70,14 @@ class Chooser:
     def _from_points(self) -> Choice:
         models = self._models
         simple = Choice(models.gaussian, "The model is a Gaussian fitted to the points")
-        if models.start:
-            given = gaussians.as_model(
-                models.found.parameters, models.start.mean, models.start.covariance
-            )
+        if given := models.start:
             advantage, error = gain(given, simple.flow, self._unfitted)
             if advantage > 2 * error and self._agrees(given):
                 simple = Choice(given, "The model is the starting Gaussian, which fits better")
         if not models.points_support_a_flow:
-            return Choice(
-                simple.flow, f"{simple.note}: they show no shape that a flow could learn."
-            )
+            return Choice(simple.flow, f"{simple.note}: the samples are too few for a flow.")
+        if not models.points_show_a_shape and self._agrees(simple.flow):
+            return Choice(simple.flow, f"{simple.note}: the samples show no other shape.")
         flow = models.flow_of_points()
         advantage, error = gain(flow, simple.flow, self._unfitted)
         if advantage > error or (advantage > -error and not self._agrees(simple.flow)):
@@ -102,8 +99,7 @@ class Chooser:
     def _fitted_to_values(self, factor: float) -> Choice:
         models, unfitted = self._models, self._unfitted.spread(SCORED_ROWS)
         simple = [models.quadratic(factor)] if models.values_fix_a_gaussian else []
-        if start := models.start:
-            simple.append(gaussians.as_model(models.found.parameters, start.mean, start.covariance))
+        simple += [models.start] if models.start else []
         flow, kind = min(simple, key=lambda f: values.scatter(f, unfitted, factor)), "Gaussian"
         scatter = values.scatter(flow, unfitted, factor)
         if scatter > EXACT and len(self._samples) >= LEAST_ROWS_FOR_A_FLOW:

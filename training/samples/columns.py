@@ -84,7 +84,10 @@ def _linearly_independent(scaled: Floats, rounding: Floats) -> list[int]:
 
 
 def _is_curved_function(column: Floats, inputs: Floats) -> bool:
-    """Whether a short polynomial gives the column, or gives its logarithm from theirs."""
+    """Whether a short polynomial gives the column, perhaps between logarithms.
+
+    The likeliest inputs come first.
+    """
     views = [(column, inputs)]
     if (one_sign := (np.sign(inputs) * np.sign(inputs[0]) > 0).all(axis=0)).any():
         logarithms = np.where(one_sign, np.log(abs(np.where(one_sign, inputs, 1.0))), inputs)
@@ -99,15 +102,17 @@ def _is_curved_function(column: Floats, inputs: Floats) -> bool:
 
 def _polynomial_reaches(column: Floats, inputs: Floats, goal: float) -> bool:
     """Grow a polynomial by the products of a term and an input that fit best, while that helps."""
-    terms, left = inputs, np.inf
+    # An odd function has no use for the square that would lead to its cube.
+    terms, left = np.c_[inputs, _standardised(inputs[:, :3] ** 2)], np.inf
     basis = np.linalg.qr(np.c_[np.ones(len(column)), inputs])[0]
-    for _ in range(ROUNDS):
+    for done in range(ROUNDS):
         rest = column - basis @ (basis.T @ column)
         before, left = left, np.linalg.norm(rest) / np.sqrt(len(column) - basis.shape[1])
         if left < goal or left > 0.8 * before or basis.shape[1] + NEW_TERMS > 0.6 * len(column):
             break
-        promise = abs((terms * rest[:, None]).T @ inputs) / np.sqrt((terms**2).T @ inputs**2)
-        if terms is inputs and promise.max() < PROMISING * np.linalg.norm(rest):
+        lengths = np.sqrt((terms**2).T @ inputs**2) + 1e-9
+        promise = abs((terms * rest[:, None]).T @ inputs) / lengths
+        if not done and promise.max() < PROMISING * np.linalg.norm(rest):
             break
         shortlist = np.argsort(-promise, axis=None)[:SHORTLIST]
         term, factor = np.unravel_index(shortlist, promise.shape)

@@ -34,7 +34,9 @@ def _transients(traces: Floats) -> Floats:
     length = traces.shape[1]
     later = traces[:, length // 2 :]
     low, high = later.min(axis=(0, 1)), later.max(axis=(0, 1))
-    atypical = (traces < low - MARGIN * (high - low)) | (traces > high + MARGIN * (high - low))
+    # The range of a short run is narrow by chance.
+    margin = (high - low) * max(MARGIN, 4 / np.sqrt(later[:, :, 0].size))
+    atypical = (traces < low - margin) | (traces > high + margin)
     side = np.sign(traces - np.median(later, axis=1, keepdims=True))
     on_the_way = np.logical_and.accumulate(side == side[:, :1], axis=1)
     steps = on_the_way.sum(axis=1) * (on_the_way & atypical).any(axis=1)
@@ -67,8 +69,11 @@ def too_few(samples: Samples) -> str | None:
             f"there are too few samples: {len(samples):,} distinct rows, where {size:,} "
             f"parameters need at least {needed:,}"
         )
-    if (worth := _independent_worth(samples)) < MIN_ROWS / 2:
-        return f"the weights are so uneven that the samples are worth only {worth:.1f} equal ones"
+    if samples.worth < needed / 2:
+        return (
+            f"weights or repeats are so uneven that the samples are worth {samples.worth:.3g} "
+            f"equal ones, where {size:,} parameters need at least {needed // 2:,}"
+        )
     return None
 
 
@@ -76,7 +81,7 @@ def unconverged(
     samples: Samples, names: tuple[str, ...], effective: Floats, r_hats: Floats
 ) -> str | None:
     # A handful of independent draws is few, not unconverged, and its R-hat is noisy.
-    worth = _independent_worth(samples)
+    worth = samples.worth
     halves = 2 * max(2, len(np.unique(samples.run)))
     slow = effective < min(MIN_EFFECTIVE, worth / 6)
     apart = r_hats > np.hypot(MAX_R_HAT, np.sqrt(3 * halves / worth))
@@ -91,8 +96,3 @@ def unconverged(
         "Run it for longer or drop more burn-in. If the rows are independent but sorted, "
         "shuffle them"
     )
-
-
-def _independent_worth(samples: Samples) -> float:
-    """The effective sample size that the weights alone allow."""
-    return float(samples.weights.sum() ** 2 / np.sum(samples.weights**2))

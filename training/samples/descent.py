@@ -62,13 +62,12 @@ def _mean_surprise(density: Density, rows: Mapping[str, Array]) -> Array:
 def descend(
     family: Family, problem: Problem, rng: np.random.Generator, report: Report
 ) -> Variables:
-    """Loosen the model step by step while that helps, then train the best one to the end."""
+    """Loosen the model step by step, then train to the end as loosely as was seen to help."""
     run = _Run(family, problem, rng, report)
     chosen = DAMPINGS[0]
     for damping in DAMPINGS:
-        if not run.train(TRIAL_STEPS, damping, reviews=1):
-            break
-        chosen = damping
+        if run.train(TRIAL_STEPS, damping, reviews=1):
+            chosen = damping
     run.train(run.final_steps, chosen, REVIEWS)
     return run.best
 

@@ -52,7 +52,8 @@ def all_pieces(found: Survey, chain: Chain) -> Iterator[tuple[Floats, Floats, In
     fold, samples = folds(found), found.samples
     columns = chain.parameters.positions(found.parameters.names)
     for index in np.unique(samples.run):
-        kept, first = samples.run == index, 0
+        kept, first = np.flatnonzero(samples.run == index), 0
+        kept = kept[np.argsort(samples.row[kept])]
         for points, weights, _ in chain.pieces(chain.runs[index]):
             rows = first + np.arange(len(points))
             first += len(points)

@@ -1,7 +1,7 @@
 """The simple models: a Gaussian with the samples' moments, and one that fits their values."""
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import linalg, optimize
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from nfconstraint.arrays import Floats
@@ -48,8 +48,8 @@ def _cut_moments(low: float, high: float, curvature: float, slope: float) -> tup
     """The mean and variance of `exp(slope x - curvature x² / 2)` from `low` to `high`."""
     x = np.linspace(max(low, -12.0), min(high, 12.0), 801)
     x = (x[1:] + x[:-1]) / 2
-    density = stats.norm.logpdf(x, slope / curvature, curvature**-0.5)
-    density = np.exp(density - density.max())
+    exponent = slope * x - curvature * x**2 / 2
+    density = np.exp(exponent - exponent.max())
     mean = np.average(x, weights=density)
     return float(mean), float(np.average((x - mean) ** 2, weights=density))
 
@@ -85,7 +85,7 @@ def quadratic(
     """
     size, factor = len(mean), np.linalg.cholesky(covariance)
     rows = slice(None, None, max(1, len(samples) // (5 * coefficients(size) + 5000)))
-    white = np.linalg.solve(factor, (samples.points[rows] - mean).T).T
+    white = linalg.solve_triangular(factor, (samples.points[rows] - mean).T, lower=True).T
     excess = log_likelihood[rows] + np.sum(white**2, axis=1) / 2
 
     def predicted(solution: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Models:
         rng: np.random.Generator,
         display: Display,
     ) -> None:
-        self.found, self.split, self.start = found, folds.split(found), start
+        self.found, self.split, self._given = found, folds.split(found), start
         self._rng, self._display = rng, display
         samples, size = found.samples, len(found.parameters)
         self._effective = found.typical_effective * len(folds.FITTED) / folds.FOLDS
@@ -57,12 +57,20 @@ class Models:
     def gaussian_of_all_rows(self) -> Flow:
         return self._with_moments(self._peak_of(list(range(folds.FOLDS))))
 
+    @cached_property
+    def start(self) -> Flow | None:
+        given = self._given
+        return given and gaussians.as_model(self.found.parameters, given.mean, given.covariance)
+
     @property
     def points_support_a_flow(self) -> bool:
-        if len(self._clusters) > 1:
-            return True
-        shaped = self._nonlinear or walled(self.found.parameters, self._peak)
-        return bool(shaped) and self._effective >= max(LEAST_FOR_A_FLOW, 2 * len(self._peak.point))
+        needed = max(LEAST_FOR_A_FLOW, 2 * len(self._peak.point))
+        return self._effective >= needed or len(self._clusters) > 1
+
+    @property
+    def points_show_a_shape(self) -> bool:
+        walls = walled(self.found.parameters, self._peak)
+        return bool(len(self._clusters) > 1 or walls or self._nonlinear)
 
     @property
     def values_fix_a_gaussian(self) -> bool:
@@ -87,9 +95,11 @@ class Models:
         fitted, tuning, *_ = self.split
         some = fitted.spread(2000)
         log_evidence = float(np.median(factor * some.values - rough.log_prob(some.points)))
-        # Between bounds the values may have no curvature, and then only the points give a width.
-        walls = walled(self.found.parameters, self._peak)
-        peak = self._peak if walls else Peak(self._peak.point, 0.0, rough.covariance)
+        peak = Peak(self._peak.point, 0.0, rough.covariance)
+        if not self.values_fix_a_gaussian:  # so the correlations stay those of the start
+            peak = Peak(rough.mode, 0.0, rough.covariance, mismatch=0.0)
+        elif walled(self.found.parameters, self._peak):
+            peak = self._peak  # between bounds the values may have no curvature at all
         self._display.stage("Training on the log-likelihood values")
         return self._trained(peak, lambda f: regression(f, fitted, tuning, factor, log_evidence))
 
@@ -111,7 +121,7 @@ class Models:
         return structure.nonlinear_block(self._clusters[0], peak)
 
     def _peak_of(self, chosen: list[int]) -> Peak:
-        guess = None if self.start is None else self.start.covariance
+        guess = None if self._given is None else self._given.covariance
         mean, covariance = self._moments.shrunk(chosen, guess)
         return Peak(mean, 0.0, covariance)
 

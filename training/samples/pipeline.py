@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import nfconstraint
-from nfconstraint.document import About, Validation
+from nfconstraint.document import About
 from nfconstraint.errors import InputError, TrainingError
 from nfconstraint.flow import Flow
 from nfconstraint.parameters import Parameters, quote_names
@@ -19,10 +19,6 @@ from nfconstraint.sampling import checked_count, generator
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.progress import Display
 from nfconstraint.training.samples.surveying import Survey, survey
-
-# A model is refused if it misses some mean, width or quantile by both this many standard errors
-# and this share of that quantity's spread.
-REFUSED_PULL, REFUSED_SIZE = 6.0, 0.15
 
 
 def fit_samples(
@@ -64,15 +60,17 @@ def fit_samples(
     began, seed = time.monotonic(), checked_count(seed, "seed")
     chain = _as_chain(points, names, weights, log_likelihood, lower, upper, periodic)
     if prior is not None:
-        as_prior(prior).marginal(n for n in prior.names if n not in chain.dropped).check(
-            chain.parameters
-        )
+        as_prior(prior).check(chain.parameters)
     with Display(progress, 0) as display:
         display.stage("Reading the samples")
         found = survey(chain, burn_in)
         if found.complaint:
             raise TrainingError(found.complaint)
-        flow, complaint = _fit(chain, found, _as_start(start, found), generator(seed), display)
+        # This loads JAX, which a survey or a refusal can do without.
+        from nfconstraint.training.samples.verdict import fit_and_validate
+
+        guess = _as_start(start, found)
+        flow, complaint = fit_and_validate(chain, found, guess, generator(seed), display)
     provenance = flow.provenance | {
         "nfconstraint": nfconstraint.__version__,
         "source": chain.source,
@@ -118,57 +116,3 @@ def _as_start(start: Flow | None, found: Survey) -> Gaussian | None:
         raise InputError(f"the starting Gaussian lacks {quote_names(missing)}")
     whole = Gaussian(start.names, start.mode, start.covariance)
     return whole.condition(found.constants).marginal(found.parameters.names)
-
-
-def _fit(
-    chain: Chain, found: Survey, start: Gaussian | None, rng: np.random.Generator, display: Display
-) -> tuple[Flow, str | None]:
-    # Workers import this package too, and should not pay for JAX.
-    from nfconstraint.training.samples import values
-    from nfconstraint.training.samples.agreement import Comparison
-    from nfconstraint.training.samples.choice import Chooser, gain
-    from nfconstraint.training.samples.models import Models
-
-    display.stage("Fitting a Gaussian")
-    models = Models(chain, found, start, rng, display)
-    choice, unused = Chooser(models, rng).choose(chain.values)
-    display.stage("Validating")
-    flow, held_out, gaussian = choice.flow, models.split.held_out, models.gaussian
-    measured = dict(
-        zip(("gaussian_gain", "gaussian_gain_error"), gain(flow, gaussian, held_out), strict=True)
-    )
-    if choice.factor and choice.follows_values:
-        measured["ress"], measured["ress_error"] = values.relative_ess(
-            flow, held_out, choice.factor
-        )
-        measured["gaussian_ress"] = values.relative_ess(gaussian, held_out, choice.factor)[0]
-    if flow is gaussian:  # nothing in it was tuned, so it can have the other rows too
-        flow = models.gaussian_of_all_rows()
-    worst = Comparison(flow, found, rng).worst_marginal(found.samples.weights)
-
-    notes = [*chain.notes, *found.notes]
-    if unused:
-        notes.append(f"The log-likelihood values were not used: {unused}.")
-    notes.append(choice.note)
-    if worst.significant:
-        notes.append(f"The model is not exact: {worst}.")
-    validation = Validation(
-        **measured,
-        draws=len(held_out),
-        effective_samples=found.effective_samples,
-        worst_pull=worst.pull,
-    )
-    provenance = {
-        "notes": notes,
-        "model": "flow" if flow.provenance else "Gaussian",
-        "fitted_to": "values" if choice.factor else "points",
-        **flow.provenance,
-    }
-    about = About(validation=validation, provenance=provenance)
-    complaint = None
-    if worst.pull > REFUSED_PULL and worst.size > REFUSED_SIZE:
-        complaint = (
-            f"the model does not describe the samples: {worst}. Give the bounds and the periodic "
-            "parameters, drop derived columns, or change to parameters with a simpler shape"
-        )
-    return Flow(replace(flow.model, about=about)), complaint

@@ -33,13 +33,14 @@ def regression(
             "kind": np.full(len(samples), Kind.PLAIN),
         }
 
-    apart = columns(tuning)
+    # A light row's value is as exact as a heavy one's, but matters less.
+    chances, apart = np.sqrt(fitted.weights), columns(tuning)
+    apart["weight"] = np.sqrt(tuning.weights) / np.sqrt(tuning.weights).mean()
 
     def misfit(density: Density) -> float:
         log_q = density.log_prob(tuning.points) + volume
         return float(2 * regression_loss(log_q, apart) - SURPRISE * tuning.mean(log_q))
 
-    # A light row's value is as exact as a heavy one's, but matters less.
-    chances = np.sqrt(fitted.weights)
+    worth = chances.sum() ** 2 / fitted.weights.sum()
     objective = Regression(family.peaks[0].correlation)
-    return Problem(objective, columns(fitted), chances, len(fitted), NOISE, misfit)
+    return Problem(objective, columns(fitted), chances, worth, NOISE, misfit)

@@ -12,6 +12,8 @@ from nfconstraint.errors import InputError
 from nfconstraint.training.chain import Chain
 
 MAX_ROWS, MAX_NUMBERS = 250_000, 45_000_000
+# The lightest rows are dropped while they hold less than this share of the weight between them.
+NEGLIGIBLE = 1e-7
 
 Integers = NDArray[np.int64]
 
@@ -46,6 +48,11 @@ class Samples:
         return self.weights @ series / self.weights.sum()
 
     @property
+    def worth(self) -> float:
+        """The effective sample size that the weights alone allow."""
+        return float(self.weights.sum() ** 2 / np.sum(self.weights**2))
+
+    @property
     def progress(self) -> Floats:
         """The share of the weight that comes before each row."""
         return (np.cumsum(self.weights) - self.weights) / self.weights.sum()
@@ -54,7 +61,7 @@ class Samples:
 def gather(chain: Chain, skipped: list[int]) -> tuple[Samples, int]:
     """The rows after the `skipped` ones of each run, and by what factor they were thinned."""
     size = len(chain.names)
-    capacity = min(chain.rows, MAX_ROWS, MAX_NUMBERS // size)
+    capacity = min(chain.rows, MAX_ROWS, max(MAX_NUMBERS // size, 8 * size))
     kept = Samples(
         np.empty((capacity, size)), *np.empty((2, capacity)), *np.empty((2, capacity), np.int64)
     )
@@ -68,7 +75,7 @@ def gather(chain: Chain, skipped: list[int]) -> tuple[Samples, int]:
     if not filled:
         raise InputError("no row with a positive weight is left after the burn-in")
     kept = kept[:filled]
-    return _merged(replace(kept, weights=kept.weights / kept.weights.max())), stride
+    return _weighty(_merged(replace(kept, weights=kept.weights / kept.weights.max()))), stride
 
 
 def _write(target: Samples, start: int, rows: Samples) -> int:
@@ -98,8 +105,12 @@ def _merged(samples: Samples) -> Samples:
     order = np.random.default_rng(0).permutation(len(samples))
     keys = np.array([hash(point.tobytes()) for point in samples.points])
     _, first, group = np.unique(keys[order], return_index=True, return_inverse=True)
-    if len(first) == len(samples):
-        return samples
     weights = np.zeros(len(samples))
     weights[order[first]] = np.bincount(group, samples.weights[order])
-    return replace(samples, weights=weights)[weights > 0]
+    return replace(samples, weights=weights)
+
+
+def _weighty(samples: Samples) -> Samples:
+    ascending = np.sort(samples.weights)
+    least = ascending[np.searchsorted(np.cumsum(ascending), NEGLIGIBLE * ascending.sum())]
+    return samples if least == ascending[0] else samples[samples.weights >= least]

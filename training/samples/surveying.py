@@ -13,7 +13,7 @@ from nfconstraint.sampling import checked_count
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.samples import columns, convergence
 from nfconstraint.training.samples.autocorrelation import effective_size
-from nfconstraint.training.samples.edges import lower_edge
+from nfconstraint.training.samples.edges import lower_edge, slanted_edges
 from nfconstraint.training.samples.rows import Samples, gather
 
 # A value printed with six digits can pass its bound by this share.
@@ -57,10 +57,10 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
     if thinning > 1:
         notes.append(f"Kept one distinct row in {thinning}, {len(samples):,} in all, in memory.")
-    if _is_sorted(samples.values):
+    if all(_is_sorted(run) for run in samples.runs()):
         notes.append("The rows are sorted by likelihood, so they were taken to be independent.")
-        samples = samples[np.random.default_rng(0).permutation(len(samples))]
-        samples, burn_in = replace(samples, run=np.zeros_like(samples.run)), 0
+        shuffle = np.random.default_rng(0).random(len(samples))
+        samples, burn_in = samples[np.lexsort((shuffle, samples.run))], 0
 
     parameters = chain.parameters
     reasons = columns.without_density(samples.points)
@@ -75,7 +75,8 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     centre = _circular_mean(parameters, samples)
     samples = replace(samples, points=_unwrapped(parameters, centre, samples.points))
 
-    if burn_in is None and not (settled := convergence.past_burn_in(samples)).all():
+    search = burn_in is None and not convergence.too_few(samples)
+    if search and not (settled := convergence.past_burn_in(samples)).all():
         lost = 1 - samples.mean(settled)
         notes.append(f"Dropped {100 * lost:.2g}% of the steps as burn-in, found from the traces.")
         samples = samples[settled]
@@ -94,6 +95,11 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     complaint = convergence.unconverged(samples, parameters.names, effective, r_hats)
     if not complaint:
         parameters = _with_edges(parameters, samples, effective, notes)
+        if slanted := slanted_edges(parameters, samples, effective):
+            notes.append(
+                f"The model smooths over hard edges that are not bounds: {', '.join(slanted)}. "
+                "To keep one, use that difference or sum as a parameter."
+            )
     found = thinning, effective, float(min(r_hats.max(), 1e6)), tuple(notes), complaint
     return Survey(parameters, samples, centre, constants, *found)
 
@@ -106,10 +112,14 @@ def _burn_in_rows(burn_in: float | None, rows: int, stated: int | None) -> int:
     return checked_count(burn_in, "burn_in, unless it is a fraction below 1,")
 
 
-def _is_sorted(values: Floats) -> bool:
-    """As nested sampling leaves them."""
-    steps = np.diff(values)
-    return bool(np.count_nonzero(steps) >= 20 and ((steps >= 0).all() or (steps <= 0).all()))
+def _is_sorted(run: Samples) -> bool:
+    """As nested sampling leaves them. A minimiser's path is sorted too, but takes small steps."""
+    steps = np.diff(run.values)
+    if np.count_nonzero(steps) < 20 or not ((steps >= 0).all() or (steps <= 0).all()):
+        return False
+    jumps = np.median(abs(np.diff(run.points, axis=0)), axis=0)
+    spread = np.median(abs(run.points - np.median(run.points, axis=0)), axis=0)
+    return bool(np.mean(jumps >= 0.6 * spread) >= 0.5)
 
 
 def _without(

@@ -38,7 +38,7 @@ def likely_factor(flow: Flow, samples: Samples) -> float | None:
 def log_ratios(flow: Flow, samples: Samples, factor: float) -> Floats:
     """ln(L/q), about a median of zero."""
     ratios = factor * samples.values - flow.log_prob(samples.points)
-    return ratios - np.median(ratios)
+    return ratios - np.quantile(ratios, 0.5, weights=samples.weights, method="inverted_cdf")
 
 
 def scatter(flow: Flow, samples: Samples, factor: float) -> float:
