@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from pydantic_core import to_json
@@ -50,13 +50,14 @@ def write_throws(
     *,
     parameters: Iterable[str] | None = None,
     log_prob: bool = False,
+    device: Any = None,
     progress: Callable[[int], object] | None = None,
 ) -> None:
     """Write the throws of `flow.sample(count, seed)` to a `.csv`, `.npz` or `.root` file.
 
     `parameters` picks and orders the columns. `log_prob` adds the log-density of the whole throw,
     the parameters left out included. `progress` is called with the size of each chunk written.
-    If anything fails, a file already at `path` stays as it was.
+    `device` is as for `flow.sample`. If anything fails, a file already at `path` stays as it was.
     """
     flow = as_flow(flow)
     writer = _WRITERS.get(Path(path).suffix.lower())
@@ -69,7 +70,7 @@ def write_throws(
     names = flow.model.parameters.subset(positions).names
     # Whole blocks, so that the log-densities equal those of `flow.log_prob` to the last bit.
     blocks = max(CHUNK_VALUES // (sampling.BLOCK_ROWS * len(flow.names)), 1)
-    throws = flow.sample_chunks(count, seed, chunk_size=blocks * sampling.BLOCK_ROWS)
+    throws = flow.sample_chunks(count, seed, chunk_size=blocks * sampling.BLOCK_ROWS, device=device)
 
     def chunks() -> Iterator[Floats]:
         for chunk in throws:

@@ -33,6 +33,9 @@ def throw(
     log_prob: Annotated[
         bool, typer.Option("--log-prob", help="Add the log-density of each whole throw.")
     ] = False,
+    device: Annotated[
+        str | None, typer.Option(help="Draw with JAX on cpu, gpu or gpu:N. By default NumPy draws.")
+    ] = None,
 ) -> None:
     """Draw throws from a model into a file."""
     flow = load(model)
@@ -41,6 +44,13 @@ def throw(
         seed = secrets.randbits(63)
     with progress_bar("Throwing", count) as advance:
         write_throws(
-            flow, output, count, seed, parameters=parameter, log_prob=log_prob, progress=advance
+            flow,
+            output,
+            count,
+            seed,
+            parameters=parameter,
+            log_prob=log_prob,
+            device=device,
+            progress=advance,
         )
     print(printable(f"Wrote {count:,} throws to {output} with seed {seed}"))

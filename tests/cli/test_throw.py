@@ -20,6 +20,17 @@ def test_throws_are_those_of_the_python_interface(command, flow):
     np.testing.assert_array_equal(found, flow.sample(2000, seed=0))
 
 
+def test_a_device_gives_the_same_throws_and_an_unknown_one_is_named(command, flow):
+    assert (
+        command("throw", "m.nfm", "--seed", "0", "-o", "t.npz", "--device", "cpu").returncode == 0
+    )
+    refused = command("throw", "m.nfm", "-o", "t.npz", "--device", "abacus")
+    assert refused.returncode
+    assert "abacus" in refused.stderr
+    with np.load("t.npz") as file:
+        np.testing.assert_allclose(file["throws"], flow.sample(1000, seed=0), atol=1e-9)
+
+
 def test_the_printed_seed_repeats_an_unseeded_run(command, flow):
     arguments = ["throw", "m.nfm", "-o", "t.npz", "-p", "p3", "-p", "-a,b[0]", "--log-prob"]
     other, seed = (int(command(*arguments).stdout.split()[-1]) for _ in range(2))
