@@ -14,6 +14,8 @@ Cost = Callable[[Floats], tuple[Floats, Floats]]
 
 # Every batch is cut or padded to this size, so that there is one compilation.
 ROWS = 128
+# In a model this wide, a minimiser's last few points repay a second one.
+WIDE, FEW_ROWS = 64, 8
 
 
 def compiled(density: Density) -> Cost:
@@ -28,10 +30,12 @@ def compiled(density: Density) -> Cost:
     with jax.enable_x64():
         weights = dict(density.converted(jnp.asarray).weights)
 
+    is_wide = len(density.parameters) >= WIDE
+
     def padded(points: Floats) -> tuple[Floats, Floats]:
         count = len(points)
-        if count < ROWS:
-            points = np.resize(points, (ROWS, points.shape[1]))
+        if count < (rows := FEW_ROWS if count <= FEW_ROWS and is_wide else ROWS):
+            points = np.resize(points, (rows, points.shape[1]))
         with jax.enable_x64():
             values, gradients = block(points, weights)
         return np.asarray(values)[:count], np.asarray(gradients)[:count]

@@ -123,7 +123,10 @@ def _stack(stack: Stack, keep: Mask, spare: int) -> Stack:
         elif isinstance(layer, Bend | Autoregressive):
             if (mine := keep[: layer.size]).any():
                 result.append(_leading(layer, weights, mine))
-        elif (mine := keep[layer.start :]).any():
+        else:
+            assert isinstance(layer, Coupling | Triangular | Shear)  # as `_closed_form` has checked
+            if not (mine := keep[layer.start :]).any():
+                continue
             if isinstance(layer, Coupling):
                 columns = {
                     name: np.pad(w[..., mine], [(0, 0)] * (w.ndim - 1) + [(0, spare)])
