@@ -57,7 +57,8 @@ def train(
     flow.save(output)
     if flow.validation:
         print_validation(flow.validation)
-    print_notes(take_notes(flow.provenance))
+    else:  # training shows its own
+        print_notes(take_notes(flow.provenance))
     print(printable(f"Wrote a model of {len(flow.names)} parameters to {output}"))
 
 

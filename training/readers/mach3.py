@@ -13,6 +13,7 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.training.readers.getdist import refuse_tempered
+from nfconstraint.training.readers.roles import RIVAL
 from nfconstraint.training.readers.root import Tree
 from nfconstraint.training.readers.settings import is_true, number, parse_yaml, setting
 from nfconstraint.training.readers.splitting import MAX_CHAINS
@@ -23,6 +24,7 @@ OUT_OF_BOUNDS = 1234567890.0
 USUAL_BURN_IN = 0.2
 NOT_PARAMETERS = {
     r"LogL_.*|LogLProp|.*_Prop": "they belong to the proposed step",
+    r"(?i)(re)?weight(_.*)?": RIVAL,
     r".*_PCA|.*_unsmeared": "the same parameters in another form",
     r"accProb|step|stepTime|DelayedStep|GlobalStepScale_.*": "the sampler's bookkeeping",
 }

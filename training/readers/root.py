@@ -1,6 +1,8 @@
 """Any ROOT tree or RNTuple of samples."""
 
 import json
+import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -54,8 +56,8 @@ class Tree:
             raise InputError(f"{path} holds no samples: the tree {key!r} is empty")
         self.branches: dict[str, list[str]] = {}
         self.skipped: list[str] = []
-        for name, shape in _shapes(tree):
-            if shape is None:
+        for name, branch in tree.items(recursive=False):
+            if (shape := _shape(branch)) is None:
                 self.skipped.append(name)
             else:
                 self.branches[name] = element_names(name, list(map(range, shape)), path)
@@ -67,17 +69,34 @@ class Tree:
     def read(self, start: int, stop: int, wanted: Sequence[int]) -> Iterator[Floats]:
         gather = Gather({name: len(columns) for name, columns in self.branches.items()}, wanted)
         with open_root(self._path) as folder:
-            size = rows_in_a_piece(gather.width)
-            for arrays in _iterate(folder[self._key], gather.keys, start, stop, size):
-                yield gather(len(arrays[gather.keys[0]]), partial(self._regular, arrays))
+            tree, size = folder[self._key], rows_in_a_piece(gather.width)
+            queues = {name: _Queue(self._parts(tree, name, start)) for name in gather.keys}
+            for first in range(start, stop, size):
+                rows = min(size, stop - first)
+                yield gather(rows, {name: own.take(rows) for name, own in queues.items()}.get)
 
-    def _regular(self, arrays: dict[str, Any], name: str) -> Any:
-        array = arrays[name]
-        if array.dtype != object:
-            return array
-        if set(map(len, array)) != {len(self.branches[name])}:
-            raise InputError(f"{self._path}: the length of {name!r} changes from entry to entry")
-        return np.concatenate(array)
+    def _parts(self, tree: Any, name: str, start: int) -> Iterator[Any]:
+        """A branch from `start` on, in the units in which it is compressed.
+
+        uproot's `iterate` searches all baskets at each step, and unpacks a cluster again.
+        """
+        branch, baskets = tree[name], hasattr(tree[name], "basket")
+        if baskets:
+            edges = branch.entry_offsets
+        else:
+            edges = [*(cluster.num_first_entry for cluster in tree.cluster_summaries), self.entries]
+        for i in range(bisect_right(edges, start) - 1, len(edges) - 1):
+            if baskets:
+                part = branch.basket(i).array(library="np")
+            else:
+                part = _regular(branch.array(entry_start=edges[i], entry_stop=edges[i + 1]))
+            if part is not None and part.dtype == object:
+                width = len(self.branches[name])
+                even = set(map(len, part)) == {width}
+                part = np.concatenate(part).reshape(-1, width) if even else None
+            if part is None or math.prod(part.shape[1:]) != len(self.branches[name]):
+                raise InputError(f"{self._path}: the length of {name!r} changes between entries")
+            yield part[max(start - edges[i], 0) :]
 
     def table(self, kind: str, names: dict[str, str] | None = None) -> Table:
         """All entries as one chain. `names` replace those of some columns."""
@@ -90,31 +109,39 @@ class Tree:
         return table
 
 
-def _iterate(tree: Any, names: list[str], start: int, stop: int, size: int) -> Iterator[Any]:
-    # A filter, because uproot would evaluate a list of names as Python expressions.
-    chosen = set(names)
-    return tree.iterate(
-        filter_name=chosen.__contains__,
-        entry_start=start,
-        entry_stop=stop,
-        step_size=size,
-        library="np",
-    )
+class _Queue:
+    """Rows that arrive in parts of one size, and are taken in another."""
+
+    def __init__(self, parts: Iterator[Any]) -> None:
+        self._parts, self._left = parts, np.empty(0)
+
+    def take(self, rows: int) -> Any:
+        taken = []
+        while rows:
+            if not len(self._left):
+                self._left = next(self._parts)
+            taken.append(self._left[:rows])
+            self._left, rows = self._left[rows:], rows - len(taken[-1])
+        return np.concatenate(taken)
 
 
-def _shapes(tree: Any) -> Iterator[tuple[str, tuple[int, ...] | None]]:
-    for name, branch in tree.items(recursive=False):
-        yield name, _shape(branch)
-
-
-def _shape(branch: Any) -> tuple[int, ...] | None:
+def _regular(array: Any) -> Any:
+    """As a NumPy array, or None if the entries are not numbers or differ in length."""
     import awkward
 
     try:
-        first = awkward.to_numpy(branch.array(entry_stop=SAMPLE_ENTRIES))
-    except (ValueError, TypeError, NotImplementedError):
+        plain = awkward.to_numpy(array)
+    except (ValueError, TypeError):
         return None
-    return first.shape[1:] if first.dtype.kind in "biuf" and first.size else None
+    return plain if plain.dtype.kind in "biuf" else None
+
+
+def _shape(branch: Any) -> tuple[int, ...] | None:
+    try:
+        first = _regular(branch.array(entry_stop=SAMPLE_ENTRIES))
+    except (ValueError, TypeError, NotImplementedError):  # a C++ class that uproot does not know
+        return None
+    return first.shape[1:] if first is not None and first.size else None
 
 
 def read_tree(path: Path, folder: Any, key: str) -> Table:

@@ -47,6 +47,25 @@ def test_any_tree(kind):
     assert any("'ragged'" in note for note in chain.notes)
 
 
+@pytest.mark.parametrize("kind", ["mktree", "mkrntuple"])
+def test_chains_that_begin_inside_baskets(kind):
+    branches = mach3_branches(step=np.r_[0:25, 0:35])
+    with uproot.recreate("f.root") as file:
+        getattr(file, kind)("posteriors", {name: own[:7] for name, own in branches.items()})
+        for rows in (slice(7, 30), slice(30, 31), slice(31, 60)):
+            file["posteriors"].extend({name: own[rows] for name, own in branches.items()})
+    chain = read_chain("f.root", pick=["param_?", "delta_cp"])
+    assert [run.rows for run in chain.runs] == [25, 35]
+    assert_array_equal(whole(chain)[0], POINTS)
+
+
+@pytest.mark.parametrize("kind", ["mktree", "mkrntuple"])
+def test_a_vector_that_changes_its_length_late(kind):
+    file = write({"t": {"x": awkward.unflatten(np.ones(402), [2] * 199 + [1, 3])}}, kind)
+    with pytest.raises(InputError, match="the length of 'x' changes"):
+        whole(read_chain(file, pick="x"))
+
+
 def test_trees_that_are_empty_or_several():
     with uproot.recreate("f.root") as file:
         file.mktree("posteriors", {"x": float, "LogL": float})
