@@ -8,7 +8,7 @@ from scipy import linalg, optimize
 from nfconstraint.architecture import Architecture
 from nfconstraint.arrays import Floats, Weights
 from nfconstraint.density import Density
-from nfconstraint.kinks import Evaluate, mean_hessian
+from nfconstraint.kinks import Evaluate, mean_hessian, profiled_covariance
 from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
 from nfconstraint.sampling import BLOCK_ROWS
@@ -18,7 +18,6 @@ SEARCH_STARTS = 4
 HESSIAN_STEP = 2e-5
 # Below this curvature, in units of the throws' own spread, a direction counts as flat.
 FLAT = 0.05
-KINK_PASSES = 3
 
 
 def assemble(parameters: Parameters, architecture: Architecture, weights: Weights) -> Model:
@@ -37,10 +36,10 @@ def assemble(parameters: Parameters, architecture: Architecture, weights: Weight
     with jax.enable_x64():
         evaluate = _cost(density)
         mode, hessian = _peak(evaluate, parameters, starts, draws.std(axis=0))
-        # A kink can spoil the Hessian at the mode, so the first guess is the throws' spread.
-        covariance = _covariance(hessian * architecture.smooth, draws)
-        for _ in range(0 if architecture.smooth else KINK_PASSES):
-            covariance = _covariance(mean_hessian(evaluate, mode, covariance), draws)
+        if architecture.smooth:
+            covariance = _covariance(hessian, draws)
+        else:
+            covariance = _kinked_covariance(evaluate, parameters, mode, draws)
     return Model(parameters, architecture, weights, mode, covariance)
 
 
@@ -126,3 +125,12 @@ def _covariance(hessian: Floats, draws: Floats) -> Floats:
     curvatures, axes = np.linalg.eigh(spread.T @ hessian @ spread)
     factor = spread @ axes / np.sqrt(np.where(curvatures < FLAT, 1.0, curvatures))
     return factor @ factor.T
+
+
+def _kinked_covariance(
+    evaluate: Evaluate, parameters: Parameters, mode: Floats, draws: Floats
+) -> Floats:
+    covariance = np.atleast_2d(np.cov(draws.T))
+    for _ in range(2):  # throws overstate the width of one peak among several
+        covariance = _covariance(mean_hessian(evaluate, mode, covariance), draws)
+    return profiled_covariance(evaluate, mode, covariance, parameters.limits)
