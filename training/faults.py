@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import TrainingError
-from nfconstraint.training.rows import Rows, Status, failed
+from nfconstraint.training.rows import Rows, Stage, Status, failed, unknown
 
 MAX_FAILED_MASS = 0.1
 """The share of a model's own draws that may fail."""
@@ -57,6 +57,7 @@ class Faults:
         self._points: list[list[float]] = []
         self._interrupted_points: list[list[float]] = []
         self._first: tuple[str, Floats] | None = None
+        self._rank = 0
 
     def count(self, rows: Rows) -> None:
         lost = rows["status"] == Status.INTERRUPTED
@@ -65,12 +66,11 @@ class Faults:
             kept += rows["point"][chosen][: KEPT_POINTS - len(kept)].tolist()
 
     def explain(self, rows: Rows, messages: dict[int, str]) -> None:
-        if self._first is None and len(places := np.flatnonzero(failed(rows))):
-            self._first = messages[int(places[0])], rows["point"][places[0]].copy()
-
-    def forget_first(self) -> None:
-        """The next failure will say more about what stops the run."""
-        self._first = None
+        """Keep the first failure, unless a later one says more about what could stop the run."""
+        surveyed = rows["stage"] == Stage.SURVEY
+        ranks = failed(rows) * (1 + ~surveyed + (~surveyed & unknown(rows)).astype(int))
+        if len(rows) and ranks[i := int(ranks.argmax())] > self._rank:
+            self._first, self._rank = (messages[i], rows["point"][i].copy()), ranks[i]
 
     def error(self, reason: str) -> FailedPointsError:
         message, point = self._first or ("see the run folder's failures.log", None)

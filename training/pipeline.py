@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nfconstraint.devices import find_device
-from nfconstraint.errors import InputError, TrainingError
+from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow
 from nfconstraint.sampling import checked_count
@@ -187,7 +187,7 @@ def _mentioning_failures(workers: Workers) -> Iterator[None]:
     """Failed points can be the real cause of another error, such as a best fit not found."""
     try:
         yield
-    except TrainingError as error:
+    except NFConstraintError as error:
         if not isinstance(error, FailedPointsError) and (summary := workers.faults.summary()):
             error.args = (f"{error}. {summary}",)
         raise

@@ -134,7 +134,6 @@ class Run:
         workers, folder = self._workers, self._folder
         family = self._method.family(survey.peaks, survey.nonlinear)
         self._display.stage("Training")
-        workers.faults.forget_first()
         earlier = folder.rows(Stage.TRAINING)
         if self._rows[Stage.TRAINING]:
             calls = self._training_calls()

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pickle
+import select
 import signal
 import sys
 import traceback
@@ -21,6 +22,8 @@ def serve(channel: int, lifeline: int) -> None:
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([lifeline], [], [], 0)[0]:  # it had closed already
+        return
     os.set_inheritable(channel, False)  # or a child would hide our death from the parent
     connection = Connection(channel)
     try:

@@ -116,7 +116,6 @@ def pyhf_arguments(
     return {
         "log_likelihood": likelihood,
         "gradient": True,
-        "vectorized": True,
         "names": np.array(config.par_names)[free].tolist(),
         "start": np.array(config.suggested_init(), float)[free],
         "lower": bounds[:, 0],
@@ -131,9 +130,7 @@ def _pyhf_errors(pyhf: Any) -> list[type[Exception]]:
 
 
 class _WorkspaceLikelihood:
-    """ln L and its gradient for batches. Each process compiles its own copy when first called."""
-
-    BATCH = 32
+    """ln L and its gradient. Each process compiles its own copy when first called."""
 
     def __init__(self, workspace: Any, settings: dict[str, Any]) -> None:
         self._workspace, self._settings = workspace, settings
@@ -158,20 +155,16 @@ class _WorkspaceLikelihood:
             def log_likelihood(x: Any) -> Any:
                 return model.logpdf(start.at[free].set(x), data)[0]
 
-            batched = jax.jit(jax.vmap(jax.value_and_grad(log_likelihood)))
-            return batched.lower(np.zeros((self.BATCH, len(free)))).compile()
+            return jax.jit(jax.value_and_grad(log_likelihood)).lower(np.zeros(len(free))).compile()
 
-    def __call__(self, points: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, point: Floats) -> tuple[Floats, Floats]:
         import jax
 
-        padded = np.pad(points, ((0, -len(points) % self.BATCH), (0, 0)), mode="edge")
         compiled = self._compiled
         with jax.enable_x64():
-            parts = [compiled(part) for part in np.split(padded, len(padded) // self.BATCH)]
-        values, gradients = (np.concatenate(column) for column in zip(*parts, strict=True))
+            value, gradient = map(np.asarray, compiled(point))
         # NaN comes from a negative expected count, which no data can have.
-        values[np.isnan(values)] = -np.inf
-        return values[: len(points)], gradients[: len(points)]
+        return np.where(np.isnan(value), -np.inf, value), gradient
 
 
 @contextmanager

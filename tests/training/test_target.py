@@ -180,3 +180,39 @@ def test_from_pyhf_matches_the_numpy_backend_and_leaves_it_in_place():
 def test_from_pyhf_refuses_other_json():
     with pytest.raises(InputError, match="not a usable pyhf workspace"):
         Target.from_pyhf({"channels": []})
+
+
+class Sampler:
+    """As GUNDAM is driven: -ln L with its two parts, and -1 beyond a limit."""
+
+    postfit_parameter_values, postfit_covariance_matrix = (0.1, 0.2), ((1, 0.5), (0.5, 2))
+
+    def get_parameter_names(self):
+        return ["Flux/#0_bin 1", "Cross section/#0_MaQE"]
+
+    def inject_params_and_compute_likelihood(self, values, extend_continue=True):
+        if values[0] > 1:
+            return (7.0, 0, 7.0) if extend_continue else (-1, -1, 0)
+        return half_square(np.array(values)), None, None
+
+
+def test_from_gundam():
+    target = Target.from_gundam(Sampler(), lower=-5)
+    assert target.names == ("Flux/#0_bin 1", "Cross section/#0_MaQE")
+    assert target.best_fit.tolist() == [0.1, 0.2]
+    assert target.covariance.tolist() == [[1, 0.5], [0.5, 2]]
+    assert evaluate(target).log_likelihood.tolist() == [LOG_L[0], -np.inf, LOG_L[2]]
+
+
+def test_from_gundam_with_a_plain_value():
+    sampler = Sampler()
+    sampler.inject_params_and_compute_likelihood = lambda values: half_square(np.array(values))
+    np.testing.assert_allclose(evaluate(Target.from_gundam(sampler)).log_likelihood, LOG_L)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [(Sampler, "takes the object itself"), ({}, "no get_parameter_names")]
+)
+def test_from_gundam_refuses_other_things(given, message):
+    with pytest.raises(InputError, match=message):
+        Target.from_gundam(given)
