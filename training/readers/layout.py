@@ -167,32 +167,32 @@ def _header(
 ) -> tuple[int, list[str]] | None:
     """The line that has a name for each column. A comment serves only if no other line does."""
     fitting = {line: names for line in above if (names := _names(line.text, separator, sample))}
-    plain = [line for line in fitting if not COMMENT.match(line.text)]
-    candidates = plain or list(fitting)
     # A damaged first row fits too, and must be reported as a row.
-    candidates = [line for line in candidates if not _numbers(fitting[line])] or candidates
+    candidates = [line for line in fitting if not _numbers(fitting[line])] or list(fitting)
     if not candidates:
         return None
-    *others, last = candidates
-    if plain:
-        # Further up, or in a comment, it is a title with that many words, unless it has weights.
-        others = [line for line in others if line.number == last.number - 1] or [
-            line
-            for line in fitting
-            if roles.named(fitting[line], roles.WEIGHT)
-            if not roles.named(fitting[last], roles.WEIGHT)
-        ]
-    if others and not named:
+    plain = [line for line in candidates if not COMMENT.match(line.text)]
+    best = (plain or candidates)[-1]
+
+    def is_title(line: Line) -> bool:
+        """Above a plain header, and a comment or apart from it, and naming no weights."""
+        weighted = [bool(roles.named(fitting[own], roles.WEIGHT)) for own in (line, best)]
+        gap = 1 if line in plain else 0
+        return bool(plain) and line.number < best.number - gap and weighted != [True, False]
+
+    if not named and (rivals := [own for own in candidates if own != best and not is_title(own)]):
+        one, other = sorted([rivals[-1].number, best.number])
         raise InputError(
-            f"{path}: lines {others[-1].number} and {last.number} could both hold the names of the "
-            "columns, as with a row of units or of groups; delete one, or give --names"
+            f"{path}: lines {one} and {other} could both hold the names of the columns, as a title "
+            "or a row of units can; delete one, or give --names"
         )
-    return last.number, fitting[last]
+    return best.number, fitting[best]
 
 
 def _names(text: str, separator: str, sample: list[list[str]]) -> list[str] | None:
     if COMMENT.match(text) and text.count("#") < len(sample[0]) + (len(sample[0]) == 1):
         text = re.sub(r'^\s*("?)(#+|//|%) *', r"\1", text)
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     splits = [cells(text, separator)]
     if separator in " \t":  # aligned columns, whose names may hold single spaces
         splits.append(re.split(r"\s{2,}|\t", text.strip()))

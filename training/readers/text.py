@@ -54,7 +54,7 @@ def no_header(layout: Layout) -> str:
     if layout.above:
         number, text = layout.above[-1]
         count = sum(bool(cell.strip()) for cell in cells(text.lstrip("# "), layout.separator))
-        found = f"line {number} has {count} names"
+        found = f"line {number} has {count} name{'s' * (count != 1)}"
     return (
         f"the rows have {layout.width} columns, but {found}. Put one name for each column above "
         'them ("in quotes" if it holds a space or a separator), or give --names'

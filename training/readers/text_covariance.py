@@ -28,7 +28,7 @@ def extras(names: list[str]) -> dict[str, str]:
 
 
 def is_covariance(layout: Layout) -> bool:
-    """Whether it is too short for a chain, and has a covariance's name, labels or symmetry."""
+    """Whether it is too short for a chain, and has a covariance's name, labels or look."""
     most = layout.width + len(EXTRAS)
     if sum(1 for _ in islice(layout.rows(), most + 1)) > most:
         return False
@@ -38,7 +38,9 @@ def is_covariance(layout: Layout) -> bool:
         matrix = read_text_covariance(layout, None).covariance
     except InputError:
         return False
-    return np.allclose(matrix, matrix.T, rtol=1e-3, atol=0)
+    variances = np.diag(matrix)
+    plausible = variances.min() > 0 and (matrix**2 <= np.outer(variances, variances)).all()
+    return bool(plausible) or np.allclose(matrix, matrix.T, rtol=1e-3, atol=0)
 
 
 def _labels_in_header(layout: Layout) -> list[int]:
@@ -65,7 +67,7 @@ def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
             f"{path} is not a square matrix: it has {len(down)} rows, and {len(across)} columns "
             f"({quote_names(across)})"
         )
-    if grid.labelled and layout.header:
+    if grid.labelled and down.keys() & across.keys():
         if odd := sorted(down.keys() ^ across.keys()):
             raise InputError(f"{path}: only the rows or only the columns have {quote_names(odd)}")
         across = {name: across[name] for name in down}
@@ -112,7 +114,11 @@ class _Grid:
         header = layout.header or [f"column {i + 1}" for i in range(layout.width)]
         by_column = list(zip(*layout.sample, strict=True))
         matches, bounds = _labels_in_header(layout), extras(header).values()
-        texts = [i for i, column in enumerate(by_column) if matches[i] or is_text(column)]
+        texts = [
+            i
+            for i, column in enumerate(by_column)
+            if matches[i] or is_text(column) or (i == 0 and named(header[:1], "names?|parameters?"))
+        ]
         texts = [i for i in texts if header[i] not in bounds]
         used = [
             i

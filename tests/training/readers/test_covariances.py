@@ -39,6 +39,11 @@ def test_text_layouts_give_the_gaussian(layout):
     assert_allclose(flow.log_prob([0.5, 1, 2]), expected)
 
 
+def test_a_mistyped_matrix_is_not_taken_for_a_chain():
+    with pytest.raises(InputError, match="not symmetric"):
+        text("a b c\n4 1 0\n2 2 0\n0 0 1\n")
+
+
 def test_bounds_and_fixed_parameters():
     flow = text("name,prior,min,max,a,b,c\na,1,0,,4,0,1\nb,5,,,0,0,0\nc,2,-inf,9,1,0,1\n")
     assert (flow.names, flow.mode.tolist()) == (("a", "c"), [1, 2])

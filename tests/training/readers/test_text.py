@@ -44,6 +44,7 @@ SAME = {
     "decimal commas in quotes": each_line(
         lambda _, line: '"' + line.replace(",", '","').replace(".", ",") + '"'
     ),
+    "a no-break space in a name": CLEAN.replace("flux 1", "flux\u00a01"),
     "plus signs": HEADER + re.sub(r",(\d)", r",+\1", "".join(ROWS)),
     "header in a comment": "# made today\n# " + CLEAN,
     "comments": "# a,b,c,d\n" + HEADER + "# warm\n" + "# x\n".join(ROWS) + "# done\n",
@@ -86,6 +87,7 @@ REFUSED = {
     "'1,234.5' is not a number with the decimal mark": with_row('1,2,3,"1,234.5"'),
     "lines 1 and 2 could both hold the names": with_row("none,GeV,eV,rad", 0),
     "lines 1 and 2 could both hold": "# " + with_row("none,GeV,eV,rad", 0),
+    "lines 1 and 3 could both hold": "Fit, run 2, final, good\n\n# " + CLEAN,
     "could mark decimals or thousands": "a;b\n" + "1,234;2,500\n" * 9,
     "has more weights, in 'reweight'": CLEAN.replace("θ", "reweight"),
     "there is no header": "".join(ROWS),
