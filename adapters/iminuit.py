@@ -1,6 +1,7 @@
 """A flow as one more term of an iminuit cost."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nfconstraint import sampling
 from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
 from nfconstraint.adapters.iminuit_fit import Fit
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
+from nfconstraint.adapters.iminuit_kinks import KinkedFit
 from nfconstraint.adapters.iminuit_start import (
     check_names,
     check_spelling,
@@ -22,6 +24,7 @@ from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, as_flow
+from nfconstraint.kinks import mean_hessian
 
 __all__ = ["NFConstraint"]
 
@@ -100,7 +103,8 @@ class NFConstraint(Cost):
         limits = common_limits(whole)
         check_names([term for term in own if term not in constraints], modes, free)
         first = start_values(limits, modes, by_position, start)
-        return Fit(whole, np.array(list(first.values())), name=list(first))
+        kind = _fit_class(c.flow for c in constraints)
+        return kind(whole, np.array(list(first.values())), name=list(first))
 
     def asimov(self, truth: Any = None) -> "NFConstraint":
         """The constraint that upstream data without fluctuations would give.
@@ -172,7 +176,11 @@ class NFConstraint(Cost):
         return np.where(beyond == 0, gradient, OUTSIDE_SLOPE * np.sign(beyond) / self._sigma)
 
     def _curvature(self, args: Any) -> Floats:
-        return -2 * self._evaluator.hessian(self._nearest_inside(args)[0], self._auxiliary)
+        x = self._nearest_inside(args)[0]
+        if self._flow.model.architecture.smooth:
+            return -2 * self._evaluator.hessian(x, self._auxiliary)
+        evaluate = partial(self._evaluator.value_and_gradient, auxiliary=self._auxiliary)
+        return -2 * mean_hessian(evaluate, x, self._flow.covariance)
 
     def _nearest_inside(self, args: Any) -> tuple[Floats, Floats | None]:
         """The nearest point within the bounds, and how many σ `args` is beyond it, if at all."""
@@ -184,6 +192,10 @@ class NFConstraint(Cost):
             return x, None
         inside = np.clip(x, self._lower, self._upper)
         return inside, (x - inside) / self._sigma
+
+
+def _fit_class(flows: Iterable[Flow]) -> type[Fit]:
+    return Fit if all(flow.model.architecture.smooth for flow in flows) else KinkedFit
 
 
 def _new_minuit(cls: type[Minuit], fcn: Any = None, *_: Any, **__: Any) -> Minuit:
@@ -199,7 +211,7 @@ def _new_minuit(cls: type[Minuit], fcn: Any = None, *_: Any, **__: Any) -> Minui
     constrained = {name for flow in flows for name in flow.names}
     used = [n for term in terms if not isinstance(term, NFConstraint) for n in util.describe(term)]
     check_spelling((n for n in used if n not in constrained), sorted(constrained - set(used)))
-    return object.__new__(Fit)
+    return object.__new__(_fit_class(flows))
 
 
 Minuit.__new__ = staticmethod(_new_minuit)

@@ -12,6 +12,8 @@ from nfconstraint.arrays import Floats
 TOLERANCE = 2e-3
 GROWTH = 1.3
 MAX_STRETCH = 100.0
+# A profile this far below zero has found a better minimum than the best fit.
+LOWER = 0.1
 
 
 def delta_chi2(cl: float, dimensions: int) -> float:
@@ -24,17 +26,21 @@ def crossing(
 ) -> Floats:
     """The point on the ray from `best` through `found` where `profile` reaches `level`.
 
-    It stops at the `limits`, which have a row for each coordinate. It is NaN if a fit fails.
+    It stops at the `limits`, which have a row for each coordinate. It is NaN if a fit fails or
+    finds a better minimum.
     """
     ends = np.where(found < best, limits[:, 0], limits[:, 1])
     moved = found != best
+    if not (moved.any() or (best == limits.T).any()):
+        return best * math.nan
     furthest = min((ends - best)[moved] / (found - best)[moved], default=1.0)
 
     def point(stretch: float) -> Floats:
         return np.clip(best + stretch * (found - best), *limits.T)
 
     def excess(stretch: float) -> float:
-        return math.sqrt(abs(profile(point(stretch))) / level) - 1
+        rise = profile(point(stretch))
+        return math.sqrt(abs(rise) / level) - 1 if rise > -LOWER else math.nan
 
     near, far = 0.0, 1.0
     while (gap := excess(far)) < -TOLERANCE:

@@ -112,14 +112,14 @@ class Fit(Minuit):
         before = dict(self.merrors)
         super().minos(*parameters, cl=cl, ncall=ncall)
         for name, error in self.merrors.items():
-            if error is before.get(name) or not self._on_limits(name):
+            if error is before.get(name) or not self._scans_again(name):
                 continue
             best = self.values[name]
             for side, limit in zip(("lower", "upper"), self.limits[name], strict=True):
                 (end,) = self._crossing([name], cl or 1, np.array([best + getattr(error, side)]))
+                setattr(error, f"{side}_valid", not math.isnan(end))
+                error.is_valid = error.lower_valid and error.upper_valid
                 if math.isnan(end):
-                    error.is_valid = False
-                    setattr(error, f"{side}_valid", False)
                     continue
                 setattr(error, side, float(end - best))
                 if abs(end - limit) <= 1e-9 * abs(end - best):
@@ -128,7 +128,7 @@ class Fit(Minuit):
 
     def mncontour(self, x: Any, y: Any, *, cl: float | None = None, **options: Any) -> Floats:
         points, names = super().mncontour(x, y, cl=cl, **options), [self._name(x), self._name(y)]
-        if not self._on_limits(*names):
+        if not self._scans_again(*names):
             return points
         return np.array([self._crossing(names, cl or 0.68, point) for point in points])
 
@@ -136,12 +136,18 @@ class Fit(Minuit):
         self, vname: Any, *, subtract_min: bool = False, **options: Any
     ) -> tuple[Floats, Floats, Any]:
         grid, values, valid = super().mnprofile(vname, **options)
-        if self._on_limits(name := self._name(vname)):
+        if self._scans_again(name := self._name(vname)):
             lower, upper = self.limits[name]
             for i in np.flatnonzero((grid >= lower) & (grid <= upper)):
                 again = self._refit([name], grid[i : i + 1])
                 values[i], valid[i] = min(values[i], again.fval), again.valid
         return grid, values - values.min() if subtract_min else values, valid
+
+    def _scans_again(self, *names: str) -> bool:
+        return bool(self._on_limits(*names))
+
+    def _fresh(self) -> "Fit":
+        return Fit(self._objective, np.array(self.values), name=self.parameters)
 
     def _name(self, key: Any) -> str:
         return key if isinstance(key, str) else self.parameters[key]
@@ -156,7 +162,7 @@ class Fit(Minuit):
 
     def _refit(self, names: list[str], point: Floats) -> Minuit:
         """A fresh fit like this one, with `names` fixed at `point`."""
-        again = Fit(self._objective, np.array(self.values), name=self.parameters)
+        again = self._fresh()
         again.limits, again.values = self.limits, self.values
         again.errors, again.fixed = self.errors, self.fixed
         again.errors[list(self._steps)] = list(self._steps.values())

@@ -31,6 +31,8 @@ class Objective(CostSum):
 
     fit: Minuit
     """Where the steps, limits and fixed parameters for differencing come from."""
+    correction: Function | None = None
+    """One more term, with which `KinkedFit` sets what HESSE finds."""
 
     def __init__(self, *terms: Cost) -> None:
         super().__init__(*terms)
@@ -38,7 +40,8 @@ class Objective(CostSum):
         self._functions: list[Function] = [partial(_chi2, term) for term in self]
 
     def __call__(self, *args: Any) -> float:
-        x, total = _as_array(args), 0.0
+        x = _as_array(args)
+        total = self.correction(x) if self.correction else 0.0
         for function, positions in zip(self._functions, self._positions, strict=True):
             total += function(x[positions])
         if self._verbose:

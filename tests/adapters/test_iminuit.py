@@ -11,6 +11,7 @@ from models import KINDS, gaussian_flow, random_flow
 from scipy import optimize, stats
 
 from nfconstraint import Flow, InputError, NFConstraint, Prior
+from nfconstraint.adapters.iminuit_crossing import crossing
 from nfconstraint.architecture import Architecture, Component
 from nfconstraint.assembly import assemble
 from nfconstraint.density import Density
@@ -288,6 +289,13 @@ def test_scans_pull_a_parameter_off_the_bound_where_the_best_fit_left_it(route):
     assert levels == pytest.approx([stats.chi2.ppf(0.9, 2)] * 9, rel=0.01)
     held = fit.fval
     assert fit.fixto("theta", -0.2).migrad().fval - held == pytest.approx(profile(theta=-0.2), 0.01)
+
+
+def test_a_better_minimum_or_no_move_at_all_is_not_taken_for_the_end_of_an_interval():
+    best, limits = np.zeros(1), np.array([[-9.0, 9.0]])
+    assert crossing(lambda x: x[0] ** 2, 4, best, best + 1, limits) == pytest.approx([2], abs=0.01)
+    assert np.isnan(crossing(lambda x: -(x[0] ** 2), 1, best, best + 1, limits))
+    assert np.isnan(crossing(lambda x: x[0] ** 2, 1, best, best, limits))
 
 
 def test_a_wrapper_that_hides_the_bound_stays_finite_and_ends_inside():
