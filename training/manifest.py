@@ -21,6 +21,8 @@ class Settings(BaseModel):
     seed: int = Field(ge=0)
     method: dict[str, JsonValue]
     """The architecture and the loss."""
+    nan_mended_at: int = Field(default=0, ge=0)
+    """In this many rows from the first, NaN in a region no longer means zero."""
 
 
 class Header(BaseModel):

@@ -21,7 +21,7 @@ from nfconstraint.training.manifest import Settings
 from nfconstraint.training.method import Method
 from nfconstraint.training.pools import open_pool
 from nfconstraint.training.progress import Display
-from nfconstraint.training.resuming import check_same_likelihood
+from nfconstraint.training.resuming import check_same_likelihood, nan_was_mended
 from nfconstraint.training.run import Run
 from nfconstraint.training.run_folder import MANIFEST, open_folder
 from nfconstraint.training.target import Source, Target
@@ -103,6 +103,9 @@ def train(
             if folder.manifest:
                 display.stage("Comparing the likelihood with the run's")
                 check_same_likelihood(folder, folder.manifest, calls.dispatcher)
+                if nan_was_mended(folder, calls.dispatcher):
+                    rows = sum(map(len, folder.rows()))
+                    settings = settings.model_copy(update={"nan_mended_at": rows})
             with _mentioning_failures(calls):
                 flow = Run(folder, calls, settings, method, device, display).complete(target)
     return _accepted(flow, min_ress, run_dir)

@@ -1,21 +1,27 @@
-"""Make sure that a run folder's evaluations are of the likelihood at hand."""
+"""Make sure that a run folder's evaluations are of the likelihood at hand.
+
+No hash of code can see the data that it reads, so a few stored calls are made again.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.training.dispatch import Dispatcher
 from nfconstraint.training.likelihood import same_value
 from nfconstraint.training.manifest import Manifest
-from nfconstraint.training.rows import Rows
+from nfconstraint.training.rows import Rows, Status
 from nfconstraint.training.run_folder import NoFolder
 
-PROBES = 5
+PROBES, ZERO_PROBES = 5, 3
 # Far below the peak, rounding differs between machines by more than the tolerance.
 MAX_DEPTH = 1e4
 
 
 def check_same_likelihood(folder: NoFolder, stored: Manifest, dispatcher: Dispatcher) -> None:
-    """No hash of code can see the data that it reads, so a few stored calls are made again."""
     now = Manifest.first(dispatcher.likelihood, stored.settings)
     if [p.name for p in now.parameters] != [p.name for p in stored.parameters]:
         raise _different(folder, "its parameters have other names, or another order")
@@ -24,36 +30,54 @@ def check_same_likelihood(folder: NoFolder, stored: Manifest, dispatcher: Dispat
             raise _different(folder, f"{old.name!r} had other bounds")
     if now.gradients != stored.gradients:
         raise _different(folder, f"it had {'a' if stored.gradients else 'no'} gradient")
-    if (probes := _probes(folder)) is None:
-        return
-    probes["has_gradient"] = False
+    for chosen, count in (_near_the_peak, PROBES), (_zero, ZERO_PROBES):
+        probes = _probes(folder, chosen, count)
+        found = _again(probes, dispatcher)
+        may_fail = chosen is _zero or 2 * np.isnan(found).sum() < len(found)
+        for row, value in zip(probes, found, strict=True):
+            if not (same_value(row["log_likelihood"], value) or (np.isnan(value) and may_fail)):
+                raise _different(
+                    folder,
+                    f"ln L was {row['log_likelihood']:.10g} and is now {value:.10g} at "
+                    f"{dispatcher.likelihood.describe(row['point'])}",
+                )
+
+
+def nan_was_mended(folder: NoFolder, dispatcher: Dispatcher) -> bool:
+    """Whether the likelihood now has values where its NaN had been taken for zero."""
+    probes = _probes(folder, lambda rows: rows["status"] == Status.NAN_REGION, ZERO_PROBES)
+    return np.count_nonzero(np.isfinite(_again(probes, dispatcher))) > ZERO_PROBES / 2
+
+
+def _near_the_peak(rows: Rows) -> NDArray[np.bool_]:
+    values = np.nan_to_num(rows["log_likelihood"], nan=-np.inf, neginf=-np.inf)
+    return values > values.max(initial=-np.inf) - MAX_DEPTH
+
+
+def _zero(rows: Rows) -> NDArray[np.bool_]:
+    return (rows["status"] == Status.VALUE) & np.isinf(rows["log_likelihood"])
+
+
+def _probes(folder: NoFolder, chosen: Callable[[Rows], NDArray[np.bool_]], count: int) -> Rows:
+    """At most `count` of the chosen rows, from the first to the last."""
+
+    def spread(rows: Rows) -> Rows:
+        return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+
+    parts = [spread(rows[chosen(rows)]) for rows in folder.rows()]
+    return spread(np.concatenate(parts)) if parts else np.empty(0)
+
+
+def _again(probes: Rows, dispatcher: Dispatcher) -> Floats:
     found = np.full(len(probes), np.nan)
-    dispatcher.submit(probes)
+    if len(probes):
+        asked = probes.copy()
+        asked["has_gradient"] = False
+        dispatcher.submit(asked)
     while dispatcher.outstanding:
-        for rows, places, *_ in dispatcher.receive(block=True):
-            found[places] = rows["log_likelihood"]
-    few_failed = np.isnan(found).mean() < 0.5
-    for row, value in zip(probes, found, strict=True):
-        if not (same_value(row["log_likelihood"], value) or (np.isnan(value) and few_failed)):
-            raise _different(
-                folder,
-                f"ln L was {row['log_likelihood']:.10g} and is now {value:.10g} at "
-                f"{dispatcher.likelihood.describe(row['point'])}",
-            )
-
-
-def _probes(folder: NoFolder) -> Rows | None:
-    """Rows from the first to the last."""
-    candidates = []
-    for rows in folder.rows():
-        if len(rows := rows[np.isfinite(rows["log_likelihood"])]):
-            values = rows["log_likelihood"]
-            candidates.append(_spread(rows[values > values.max() - MAX_DEPTH]))
-    return _spread(np.concatenate(candidates)) if candidates else None
-
-
-def _spread(rows: Rows) -> Rows:
-    return rows[np.unique(np.linspace(0, len(rows) - 1, PROBES).astype(int))]
+        for delivery in dispatcher.receive(block=True):
+            found[delivery.places] = delivery.rows["log_likelihood"]
+    return found
 
 
 def _different(folder: NoFolder, how: str) -> InputError:

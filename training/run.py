@@ -53,7 +53,6 @@ class Run:
         # What the folder held at the beginning, by stage.
         self._rows, self._calls, self._failures = np.zeros((3, len(Stage)), int)
         for rows in folder.rows():
-            workers.faults.count(rows)
             for stage in Stage:
                 own = final(rows[rows["stage"] == stage])
                 self._rows[stage] += len(own)
@@ -98,6 +97,8 @@ class Run:
             )
         folder.begin(manifest)
         self._fit = manifest.fit
+        for rows in folder.rows():
+            workers.faults.count(rows)
 
     def _earlier(self, stage: Stage) -> Iterator[Rows]:
         # Many failures mean a fault that stopped the run, and that may have been mended since.

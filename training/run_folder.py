@@ -17,7 +17,7 @@ from nfconstraint.flow import Flow, load
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.journal import Journal
 from nfconstraint.training.manifest import RUN_VERSION, Header, Manifest
-from nfconstraint.training.rows import Rows, Stage, row_type
+from nfconstraint.training.rows import Rows, Stage, Status, row_type
 
 MANIFEST, JOURNAL, RESULT, LOG = "run.json", "evaluations.bin", "result.nfm", "failures.log"
 SURVEY, STATE = "survey.safetensors", "state.safetensors"
@@ -83,7 +83,10 @@ class RunFolder(NoFolder):
             self._open(manifest)
 
     def rows(self, stage: Stage | None = None) -> Iterator[Rows]:
+        mended = self.manifest.settings.nan_mended_at if self.manifest else 0
         for rows in self._journal or ():
+            status, mended = rows["status"][:mended], max(0, mended - len(rows))
+            status[status == Status.NAN_REGION] = Status.NAN
             yield rows if stage is None else rows[rows["stage"] == stage]
 
     def record(self, rows: Rows, messages: dict[int, str]) -> None:

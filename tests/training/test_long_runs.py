@@ -13,13 +13,13 @@ import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
-from logged_job import OPTIONS, calls_made, logged_target, ress
+from logged_job import OPTIONS, calls_made, gumbel, logged_target, ress
 
 from nfconstraint import FormatError, InputError, TrainingError
 from nfconstraint.training import Hybrid, Target, refit, train
 from nfconstraint.training.journal import Journal
 from nfconstraint.training.resuming import PROBES
-from nfconstraint.training.rows import Stage, row_type
+from nfconstraint.training.rows import Stage, Status, row_type
 from nfconstraint.training.run_folder import open_folder
 
 VERSION_1 = Path(__file__).parent / "files" / "run_version_1"
@@ -83,7 +83,7 @@ def test_nothing_is_lost_and_only_what_was_in_flight_is_repeated(battered):
     assert len(made) - len(rows) <= len(STOPS) * (PROBES + 7)
     drawn = rows["point"][rows["stage"] != Stage.SURVEY]
     assert len(np.unique(drawn)) == len(drawn)
-    np.testing.assert_allclose(-rows["log_likelihood"], logged_job.gumbel(rows["point"][:, None]))
+    np.testing.assert_allclose(-rows["log_likelihood"], gumbel(rows["point"][:, None]))
     assert state["counts"][0] > 0
     assert ress(flow) > 0.99
 
@@ -126,8 +126,8 @@ def test_a_folder_of_version_1_still_knows_its_likelihood(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"nll": lambda x: 1.01 * logged_job.gumbel(x)}, "ln L was .* and is now"),
-        ({"nll": lambda x: logged_job.gumbel(x) + (x[0] != 1)}, "ln L was .* and is now"),
+        ({"nll": lambda x: 1.01 * gumbel(x)}, "ln L was .* and is now"),
+        ({"nll": lambda x: gumbel(x) + (x[0] != 1)}, "ln L was .* and is now"),
         ({"nll": lambda x: 1 / 0}, "is now nan"),
         ({"names": ["y"]}, "other names"),
         ({"upper": 50}, "'x' had other bounds"),
@@ -139,10 +139,22 @@ def test_a_different_likelihood_is_refused_and_changes_nothing(finished, change,
         return {path.name: path.read_bytes() for path in (finished / "run").glob("*.[bjns]*")}
 
     before = contents()
-    target = Target(**{"nll": logged_job.gumbel, "names": ["x"], "start": [1]} | change)
+    target = Target(**{"nll": gumbel, "names": ["x"], "start": [1]} | change)
     with pytest.raises(InputError, match=f"different likelihood.*{message}"):
         go_on(finished, target, max_calls=2000)
     assert contents() == before
+
+
+def test_nan_that_stopped_a_run_does_not_count_as_zero_once_it_is_mended(tmp_path):
+    def broken(x):
+        return np.nan if (tmp_path / "run" / "survey.safetensors").exists() else gumbel(x)
+
+    with pytest.raises(TrainingError, match=r"failed at .* points.*ln L is NaN at x="):
+        go_on(tmp_path, Target(nll=broken, names=["x"], start=[1]))
+    assert (stored(tmp_path)["status"] == Status.NAN_REGION).sum() > 30
+    flow = go_on(tmp_path)
+    assert flow.provenance["failures"]["nan_region"] == 0
+    assert ress(flow) > 0.99
 
 
 def test_a_second_trainer_is_refused(finished):
@@ -151,7 +163,7 @@ def test_a_second_trainer_is_refused(finished):
 
 
 def test_a_full_disk_stops_the_run_and_leaves_whole_rows(tmp_path):
-    target = Target(nll=logged_job.gumbel, names=["x"], start=[1])
+    target = Target(nll=gumbel, names=["x"], start=[1])
     usual, sizes = resource.getrlimit(resource.RLIMIT_FSIZE), []
     for limit in (1000, 3000):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
