@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from nfconstraint import NFConstraintError, __version__
-from nfconstraint.cli import demo, export, info, throw, train, workspace
+from nfconstraint.cli import demo, export, info, refit, throw, train, workspace
 from nfconstraint.cli.terminal import printable
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.add_typer(demo.app, name="demo")
 app.command()(train.train)
+app.command()(refit.refit)
 app.command()(info.info)
 app.command()(throw.throw)
 app.command()(workspace.fit)
