@@ -84,7 +84,7 @@ def unconverged(
     worth = samples.worth
     halves = 2 * max(2, len(np.unique(samples.run)))
     slow = effective < min(MIN_EFFECTIVE, worth / 6)
-    apart = r_hats > np.hypot(MAX_R_HAT, np.sqrt(3 * halves / worth))
+    apart = r_hats > np.hypot(MAX_R_HAT, np.sqrt(25 * np.sqrt(halves) / worth))
     if not (slow | apart).any():
         return None
     worst = [i for i in np.argsort(effective) if slow[i] or apart[i]]

@@ -23,6 +23,8 @@ PRIOR = 10.0
 DAMPINGS = (256.0, 64.0, 16.0, 4.0, 0.0)
 """Further pulls, as multiples of that one, which are tried in turn."""
 TRIAL_STEPS, MAX_STEPS, REVIEWS = 400, 12_000, 10
+# A run ends when two reviews in a row are this much worse than the best.
+OVERFITTED = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def descend(
     for damping in DAMPINGS:
         if run.train(TRIAL_STEPS, damping, reviews=1):
             chosen = damping
-    run.train(run.final_steps, chosen, REVIEWS)
+    # If a looser model did not help, it is rows that are lacking and not steps.
+    run.train(2 * TRIAL_STEPS if chosen else run.final_steps, chosen, REVIEWS)
     return run.best
 
 
@@ -94,6 +97,7 @@ class _Run:
         schedule, before = Schedule(0, steps, steps // 2, self._rate), self._least
         decay = PRIOR * self._problem.noise / self._problem.information
         self._learner.restart(self.best)
+        setbacks = 0
         for step in range(0, steps, CHUNK):
             draws = self._reached[-1] * self._rng.random((CHUNK, BATCH))
             picked = np.searchsorted(self._reached, draws)
@@ -105,6 +109,9 @@ class _Run:
             if (step + CHUNK) * reviews // steps > step * reviews // steps:
                 variables = self._learner.variables
                 misfit = self._misfit(variables)
+                setbacks = setbacks + 1 if misfit > self._least + OVERFITTED else 0
+                if setbacks == 2:
+                    break
                 if misfit < self._least:
                     self.best, self._least = variables, misfit
         return self._least < before

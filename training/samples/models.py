@@ -44,7 +44,7 @@ class Models:
         self._effective = found.typical_effective * len(folds.FITTED) / folds.FOLDS
         # A large covariance needs more rows than fit in memory, unless they only repeat each other.
         starved = len(samples) / 3 < found.typical_effective < 50 * size**2
-        self.reread = found.thinning > 1 and starved
+        self.reread = found.share_kept < 1 and starved
         pieces = folds.all_pieces(found, chain) if self.reread else folds.kept_pieces(found)
         self._moments = Moments(samples.mean(samples.points), pieces)
         self._peak = self._peak_of(folds.FITTED)
@@ -88,7 +88,9 @@ class Models:
             return maximum_likelihood(family, fitted, tuning, self._effective)
 
         self._display.stage("Training on the points")
-        return self._trained(self._peak, problem)
+        # Correlations that are free to move would only overfit the rows in memory.
+        free = self._effective > gaussians.coefficients(len(self._peak.point))
+        return self._trained(self._peak if free else replace(self._peak, mismatch=0.0), problem)
 
     def flow_of_values(self, factor: float, rough: Flow) -> Flow:
         """`rough` is the Gaussian that follows the values best."""
@@ -101,7 +103,8 @@ class Models:
         elif walled(self.found.parameters, self._peak):
             peak = self._peak  # between bounds the values may have no curvature at all
         self._display.stage("Training on the log-likelihood values")
-        return self._trained(peak, lambda f: regression(f, fitted, tuning, factor, log_evidence))
+        settings = fitted, tuning, factor, log_evidence, self._effective
+        return self._trained(peak, lambda family: regression(family, *settings))
 
     def _trained(self, peak: Peak, problem: Callable[[Family], Problem]) -> Flow:
         parameters, peaks = self.found.parameters, [peak]
@@ -117,8 +120,7 @@ class Models:
 
     @cached_property
     def _nonlinear(self) -> list[int]:
-        peak = structure.peaks_of(self._clusters, self._effective)[0]
-        return structure.nonlinear_block(self._clusters[0], peak)
+        return structure.nonlinear_block(self._clusters[0])
 
     def _peak_of(self, chosen: list[int]) -> Peak:
         guess = None if self._given is None else self._given.covariance

@@ -1,46 +1,69 @@
 """Fit ln q to the log-likelihood values of a chain's rows."""
 
+from collections.abc import Callable, Mapping
+
+import jax
 import numpy as np
 
+from nfconstraint.arrays import Array
 from nfconstraint.density import Density
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.family import Family
-from nfconstraint.training.loss import Regression, regression_loss
+from nfconstraint.training.loss import regression_loss
 from nfconstraint.training.proposals import Kind
 from nfconstraint.training.samples.descent import Problem
+from nfconstraint.training.samples.gaussians import coefficients
 from nfconstraint.training.samples.rows import Samples
 
 NOISE = 0.1
-# Values cannot see mass that a model puts where the chain has never been, but ln q at the tuning
-# rows can. It helps to choose a checkpoint. As part of the objective it would only overfit.
-SURPRISE = 0.05
+# Values fix the density only up to a constant, and only where the chain has been. This much of the
+# points' own likelihood keeps the model's mass from going elsewhere.
+ANCHOR = 0.03
 
 
 def regression(
-    family: Family, fitted: Samples, tuning: Samples, factor: float, log_evidence: float
+    family: Family,
+    fitted: Samples,
+    tuning: Samples,
+    factor: float,
+    log_evidence: float,
+    effective: float,
 ) -> Problem:
     """`factor` turns the values into ln L, and `log_evidence` roughly normalises that."""
+    size, volume = len(family.parameters), np.log(family.unit).sum()
     # In a Gaussian, the typical sample lies half a unit for each parameter below the peak.
-    peak = factor * fitted.mean(fitted.values) + len(family.parameters) / 2
-    volume = np.log(family.unit).sum()
+    peak = factor * fitted.mean(fitted.values) + size / 2
+    # With few effective samples for so many parameters, the anchor would only overfit them.
+    anchor = ANCHOR * min(1.0, effective / (2 * coefficients(size)))
 
     def columns(samples: Samples) -> Columns:
         return {
             "points": family.to_working(samples.points),
             "log_likelihood": factor * samples.values - peak,
             "log_proposal": factor * samples.values - log_evidence + volume,
-            "weight": np.ones(len(samples)),
             "kind": np.full(len(samples), Kind.PLAIN),
         }
 
-    # A light row's value is as exact as a heavy one's, but matters less.
-    chances, apart = np.sqrt(fitted.weights), columns(tuning)
-    apart["weight"] = np.sqrt(tuning.weights) / np.sqrt(tuning.weights).mean()
+    def objective(density: Density, rows: Mapping[str, Array]) -> Array:
+        return _loss(density.log_prob(rows["points"]), rows, anchor, jax.lax.stop_gradient)
 
     def misfit(density: Density) -> float:
-        log_q = density.log_prob(tuning.points) + volume
-        return float(2 * regression_loss(log_q, apart) - SURPRISE * tuning.mean(log_q))
+        return 2 * float(_loss(density.log_prob(tuning.points) + volume, apart, ANCHOR))
 
+    # A light row's value is as exact as a heavy one's, but matters less: the regression takes the
+    # root of each weight. The anchor's `share` makes that up to the whole.
+    chances, roots = np.sqrt(fitted.weights), np.sqrt(tuning.weights)
+    rows = columns(fitted) | {"weight": np.ones(len(fitted)), "share": chances}
+    apart = columns(tuning) | {"weight": roots / roots.mean(), "share": tuning.weights}
     worth = chances.sum() ** 2 / fitted.weights.sum()
-    objective = Regression(family.peaks[0].correlation)
-    return Problem(objective, columns(fitted), chances, worth, NOISE, misfit)
+    return Problem(objective, rows, chances, worth, NOISE, misfit)
+
+
+def _loss(
+    log_q: Array,
+    rows: Mapping[str, Array],
+    anchor: float,
+    fixed: Callable[[Array], Array] = lambda x: x,
+) -> Array:
+    surprise = rows["share"] @ (rows["log_proposal"] - log_q) / rows["share"].sum()
+    return regression_loss(log_q, rows, None, fixed) + anchor * surprise

@@ -11,7 +11,8 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.training.chain import Chain
 
-MAX_ROWS, MAX_NUMBERS = 250_000, 45_000_000
+MAX_ROWS, MAX_NUMBERS = 250_000, 36_000_000
+GOLDEN = (5**0.5 - 1) / 2
 # The lightest rows are dropped while they hold less than this share of the weight between them.
 NEGLIGIBLE = 1e-7
 
@@ -58,24 +59,28 @@ class Samples:
         return (np.cumsum(self.weights) - self.weights) / self.weights.sum()
 
 
-def gather(chain: Chain, skipped: list[int]) -> tuple[Samples, int]:
-    """The rows after the `skipped` ones of each run, and by what factor they were thinned."""
+def gather(chain: Chain, skipped: list[int]) -> tuple[Samples, float]:
+    """The rows after the `skipped` ones of each run, and the share of those that fitted in."""
     size = len(chain.names)
     capacity = min(chain.rows, MAX_ROWS, max(MAX_NUMBERS // size, 8 * size))
     kept = Samples(
         np.empty((capacity, size)), *np.empty((2, capacity)), *np.empty((2, capacity), np.int64)
     )
-    filled, seen, stride = 0, 0, 1
+    filled, share = 0, 1.0
     for piece in _distinct_pieces(chain, skipped):
-        while filled + len(piece[-seen % stride :: stride]) > capacity:
-            filled = _write(kept, 0, kept[:filled:2])
-            stride *= 2
-        filled = _write(kept, filled, piece[-seen % stride :: stride])
-        seen += len(piece)
+        while filled + np.count_nonzero(_is_kept(piece, share)) > capacity:
+            share *= 0.9
+            filled = _write(kept, 0, kept[:filled][_is_kept(kept[:filled], share)])
+        filled = _write(kept, filled, piece[_is_kept(piece, share)])
     if not filled:
         raise InputError("no row with a positive weight is left after the burn-in")
     kept = kept[:filled]
-    return _weighty(_merged(replace(kept, weights=kept.weights / kept.weights.max()))), stride
+    return _weighty(_merged(replace(kept, weights=kept.weights / kept.weights.max()))), share
+
+
+def _is_kept(samples: Samples, share: float) -> NDArray[np.bool_]:
+    """Multiples of the golden ratio pick rows evenly, and a smaller share from among a larger."""
+    return (samples.row + samples.run + 1) * GOLDEN % 1 < share
 
 
 def _write(target: Samples, start: int, rows: Samples) -> int:

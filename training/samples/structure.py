@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from nfconstraint.arrays import Floats
 from nfconstraint.training.blocks import MAX_NONLINEAR, SMALL
@@ -12,7 +13,8 @@ from nfconstraint.training.samples.rows import Samples
 BINS = 18
 # A valley is this much lower than the peaks on both sides, each of which has this share or more.
 DEPTH, LEAST_SHARE = 0.3, 0.01
-ROWS, OUTLIER = 20_000, 4.0
+ROWS, NUMBERS = 20_000, 7_000_000
+OUTLIER = 4.0
 NEGLIGIBLE = 0.02
 
 
@@ -61,22 +63,24 @@ def peaks_of(parts: list[Samples], effective: float) -> list[Peak]:
     return peaks
 
 
-def nonlinear_block(samples: Samples, peak: Peak) -> list[int]:
+def nonlinear_block(samples: Samples) -> list[int]:
     """The parameters that curve or squeeze the others, the strongest first.
 
     A parameter that only follows such a one looks the same, until the curve is taken out.
     """
-    samples, size = samples.spread(ROWS), len(peak.point)
+    size = samples.points.shape[1]
+    samples = samples.spread(max(min(ROWS, NUMBERS // size), 4 * size))
     shares = samples.weights / samples.weights.sum()
 
     def unit(columns: Floats) -> Floats:
         rows = (columns - shares @ columns) * np.sqrt(shares)[:, None]
-        return rows / np.linalg.norm(rows, axis=0)
+        return rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
 
-    pulls = (samples.points - peak.point) / peak.sigma
+    linear = unit(samples.points)
+    pulls = linear / np.sqrt(shares)[:, None]
     # Each parameter's distance from where all the others put it.
-    distances = unit(abs(pulls @ np.linalg.inv(peak.correlation)))
-    features = np.c_[unit(pulls), unit(np.clip(pulls, -OUTLIER, OUTLIER) ** 2), distances]
+    distances = unit(abs(pulls @ linalg.pinvh(linear.T @ linear)))
+    features = np.c_[linear, unit(np.clip(pulls, -OUTLIER, OUTLIER) ** 2), distances]
     overlap = features.T @ features
 
     chosen: list[int] = []
@@ -87,7 +91,7 @@ def nonlinear_block(samples: Samples, peak: Peak) -> list[int]:
             overlap[np.ix_(left, part)] / np.outer(scale[left], scale[part])
             for part in (left, left + size, left + 2 * size)
         )
-        curving = np.sum(curves * np.linalg.solve(lines, curves), axis=0)
+        curving = np.sum(curves * np.linalg.solve(lines + 1e-9 * np.eye(len(left)), curves), axis=0)
         scores = curving + np.sum(widths**2, axis=1) - np.diag(widths) ** 2
         # Chance gives every parameter a score, and most have no more than that.
         low, median = np.quantile(scores, [0.16, 0.5])

@@ -28,7 +28,8 @@ class Survey:
     """Past the burn-in. Each angle lies within half a period of `centre`."""
     centre: Floats
     constants: dict[str, float]
-    thinning: int
+    share_kept: float
+    """Of the distinct rows, since memory is limited."""
     effective: Floats
     """Each parameter's effective sample size."""
     r_hat: float | None
@@ -51,12 +52,12 @@ class Survey:
 def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     """`burn_in` is a fraction of each run or a number of rows. By default it is found."""
     skipped = [_burn_in_rows(burn_in, run.rows, run.burn_in) for run in chain.runs]
-    samples, thinning = gather(chain, skipped)
+    samples, share = gather(chain, skipped)
     notes = []
     if sum(skipped):
         notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
-    if thinning > 1:
-        notes.append(f"Kept one distinct row in {thinning}, {len(samples):,} in all, in memory.")
+    if share < 1:
+        notes.append(f"Thinned to {len(samples):,} distinct rows, {100 * share:.2g}% of them.")
     if all(_is_sorted(run) for run in samples.runs()):
         notes.append("The rows are sorted by likelihood, so they were taken to be independent.")
         shuffle = np.random.default_rng(0).random(len(samples))
@@ -82,7 +83,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         samples = samples[settled]
     if complaint := convergence.too_few(samples):
         effective = effective_size(samples.points, samples.weights)
-        found = thinning, effective, None, tuple(notes), complaint
+        found = share, effective, None, tuple(notes), complaint
         return Survey(parameters, samples, centre, constants, *found)
 
     if derived := columns.derived(samples):
@@ -100,7 +101,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
                 f"The model smooths over hard edges that are not bounds: {', '.join(slanted)}. "
                 "To keep one, use that difference or sum as a parameter."
             )
-    found = thinning, effective, float(min(r_hats.max(), 1e6)), tuple(notes), complaint
+    found = share, effective, float(min(r_hats.max(), 1e6)), tuple(notes), complaint
     return Survey(parameters, samples, centre, constants, *found)
 
 

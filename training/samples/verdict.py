@@ -43,7 +43,7 @@ def fit_and_validate(
     if unused:
         notes.append(f"The log-likelihood values were not used: {unused}.")
     notes.append(choice.note)
-    effective = found.typical_effective * (found.thinning if models.reread else 1)
+    effective = found.typical_effective / (found.share_kept if models.reread else 1)
     chi2_error = 2 * np.sqrt(gaussians.coefficients(len(flow.names)) / effective)
     if not choice.factor and chi2_error > NOTABLE_CHI2_ERROR:
         notes.append(

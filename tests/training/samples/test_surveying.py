@@ -195,7 +195,8 @@ def test_memory_does_not_grow_with_the_length(monkeypatch):
         return *found, peak
 
     *_, short = gathered(20)
-    samples, stride, long = gathered(320)
+    samples, share, long = gathered(320)
     assert long < 1.3 * short
-    np.testing.assert_array_equal(samples.row, np.arange(0, 777 * 320, stride))
-    assert len(samples) > 1000
+    assert 1750 < len(samples) <= 2000
+    assert len(samples) == pytest.approx(share * 777 * 320, rel=0.01)
+    assert np.diff(samples.row, prepend=0, append=777 * 320).max() < 3 / share
