@@ -1,16 +1,20 @@
 """`train` and `info` on chains and covariances."""
 
+import csv
 import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import uproot
+from names import AWKWARD_NAMES
 from numpy.testing import assert_allclose
 from reading import draws
 
 from nfconstraint import load
 from nfconstraint.training import samples
+from nfconstraint.training.readers import read_chain
 
 MEAN, WIDTH = np.array([1.0, -2.0]), np.array([0.1, 3.0])
 
@@ -131,3 +135,21 @@ def test_public_flux_covariances(command, refusal, shared):
         flow = load("m.nfm")
         assert_allclose(flow.covariance, matrix[rows, rows])
         assert (flow.mode == 1).all()
+
+
+def test_names_survive_from_a_file_through_every_output(command):
+    names, size = AWKWARD_NAMES, len(AWKWARD_NAMES)
+    with Path("cov.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([names, *np.eye(size).tolist()])
+    # A leading apostrophe is the spreadsheet's mark for text, and not part of the name.
+    names = [name.removeprefix("'") for name in names]
+    assert command("train", "cov.csv", "--central", "0", "-o", "m.nfm").returncode == 0
+    assert list(load("m.nfm").names) == names
+    for output in ("t.csv", "t.npz", "t.root"):
+        command("throw", "m.nfm", "-n", "50", "-o", output)
+        assert list(read_chain(output, pick=names).names) == names
+    header = next(csv.reader(Path("t.csv").read_text("utf-8").splitlines()))
+    assert all(cell[0].isalpha() or cell[0] == "'" for cell in header)
+    assert command("export", "m.nfm", "-o", "m.onnx").returncode == 0
+    stored = {entry.key: entry.value for entry in onnx.load("m.onnx").metadata_props}
+    assert stored["names"].split("\n") == names

@@ -7,11 +7,8 @@ import numpy as np
 import pyhf
 import pytest
 from models import random_flow
-from workspaces import PYHF_WARNINGS
 
 from nfconstraint import Flow, TrainingError, load, training
-
-pytestmark = PYHF_WARNINGS
 
 LIKELIHOOD = """
 from nfconstraint.training import Target

@@ -7,9 +7,6 @@ import pytest
 
 from nfconstraint import Flow
 
-# pyhf validates with a part of jsonschema that is deprecated.
-PYHF_WARNINGS = pytest.mark.filterwarnings("ignore:jsonschema.RefResolver:DeprecationWarning")
-
 
 @pytest.fixture(autouse=True)
 def restore_backend():
