@@ -7,6 +7,7 @@ Both train on the standard yardstick with a run folder. `busy` adds a sleep of 0
 and compares the model with the in-process one. `limit` adds none, and measures the trainer alone.
 """
 
+import os
 import sys
 import tempfile
 import threading
@@ -26,14 +27,14 @@ OPTIONS = {"seed": 1, "min_ress": 0, "progress": False}
 
 
 def one_at_a_time(source, sleep, log):
-    """Each call appends its beginning and end to `log`."""
+    """Each call appends its process, beginning and end to `log`."""
 
     def nll(x):
         began = time.time()
         time.sleep(sleep)
         value = source.nll(x[None])[0]
         with log.open("ab") as file:
-            file.write(np.array([began, time.time()]).tobytes())
+            file.write(np.array([os.getpid(), began, time.time()]).tobytes())
         return value
 
     known = {"best_fit": source.best_fit, "covariance": source.covariance}
@@ -61,20 +62,24 @@ def busy(count, calls, dask):
         began, cpu = time.time(), time.process_time()
         flow = train(target, max_calls=calls, workers=workers, run_dir=f"{folder}/run", **OPTIONS)
         ended, cpu = time.time(), time.process_time() - cpu
-        starts, ends = np.fromfile(log).reshape(-1, 2).T
-    work = np.sum(ends - starts) / count
+        callers, starts, ends = np.fromfile(log).reshape(-1, 3).T
+    loaded = max(starts[callers == caller].min() for caller in set(callers))
+
+    def busy_since(moment):
+        return np.maximum(ends - np.maximum(starts, moment), 0).sum() / count / (ended - moment)
+
     print(
         f"{count} workers, {len(starts):,} calls in {ended - began:.0f} s: busy "
-        f"{work / (ended - began):.1%} of the whole run and {work / (ended - starts.min()):.1%} "
-        f"from the first call on; trainer CPU {cpu:.0f} s, {flow.provenance['steps']} steps; "
+        f"{busy_since(began):.1%} of the whole run and {busy_since(loaded):.1%} "
+        f"once all had loaded ({loaded - began:.0f} s); trainer CPU {cpu:.0f} s; "
         f"rESS {score_draws(flow, problem.nll, 100_000)[0]:.1%}",
         flush=True,
     )
     cpu = time.process_time()
     flow = train(problem.target, max_calls=calls, workers=0, **OPTIONS)
     print(
-        f"In-process: {flow.provenance['calls']:,} calls; CPU {time.process_time() - cpu:.0f} s, "
-        f"{flow.provenance['steps']} steps; rESS {score_draws(flow, problem.nll, 100_000)[0]:.1%}"
+        f"In-process: {flow.provenance['calls']:,} calls; CPU {time.process_time() - cpu:.0f} s; "
+        f"rESS {score_draws(flow, problem.nll, 100_000)[0]:.1%}"
     )
 
 

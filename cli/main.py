@@ -4,6 +4,7 @@ A command's module imports JAX, pyhf and the like only inside its function, so t
 """
 
 import io
+import re
 import signal
 import sys
 from typing import Annotated
@@ -56,12 +57,15 @@ def main() -> None:
     try:
         app(prog_name="nfconstraint")
     except (NFConstraintError, OSError) as error:
-        print(f"Error: {_one_line(error)}", file=sys.stderr)
+        print(f"Error: {_message(error)}", file=sys.stderr)
         sys.exit(1)
 
 
-def _one_line(error: Exception) -> str:
+def _message(error: Exception) -> str:
+    """One line, and then any traceback of the user's own code."""
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return printable(" ".join(line.strip() for line in message.splitlines()))
+    message, *trace = re.split(r"\n(?=Traceback \(most)", message, maxsplit=1)
+    first = " ".join(line.strip() for line in message.splitlines())
+    return "\n".join(map(printable, [first, *"".join(trace).splitlines()]))

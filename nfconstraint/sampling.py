@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nfconstraint.arrays import Floats
+from nfconstraint.arrays import Floats, Weights
 from nfconstraint.density import Density
 from nfconstraint.errors import InputError
 
@@ -64,11 +64,17 @@ def _compiled(density: Density, device: Any) -> Callable[[Floats], Floats]:
     """`from_base` on a JAX device, in double precision whatever the user's own setting."""
     import jax
 
-    compiled = jax.jit(lambda base: density.converted(jax.numpy.asarray).from_base(base))
+    # The weights are arguments, since millions of them as constants would be slow to compile.
+    @jax.jit
+    def compiled(weights: Weights, base: Floats) -> Floats:
+        return Density(density.parameters, density.architecture, weights).from_base(base)
+
+    with jax.enable_x64():
+        weights = jax.device_put(dict(density.weights), device)
 
     def from_base(base: Floats) -> Floats:
         with jax.enable_x64(), jax.default_device(device):
-            return np.asarray(compiled(base))
+            return np.asarray(compiled(weights, base))
 
     return from_base
 

@@ -63,5 +63,5 @@ class Display:
                 self._task, description=self._stage, total=1, completed=self._fraction, text=text
             )
         elif now - self._logged >= LOG_INTERVAL:
-            self._console.print(f"{self._stage}: {text}", soft_wrap=True)
+            self._console.print(": ".join(filter(None, [self._stage, text])), soft_wrap=True)
             self._logged = now

@@ -12,7 +12,7 @@ from nfconstraint.training.workers import Workers
 
 LAG = 0.8
 """The share of the calls due that must be back before the next step."""
-CAUGHT_UP = 0.8
+CAUGHT_UP = 0.95
 """The share of the cooling by which all calls must be back."""
 STOCK_SECONDS = 15.0
 """Work that is queued so that workers outlast the trainer's longest pause, its compilation."""

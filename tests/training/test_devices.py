@@ -14,7 +14,7 @@ TARGET = Target(nll=gumbel, names=["x"], start=[1], vectorized=True)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=needs_gpu)])
-@pytest.mark.parametrize("kind", ["cut", "walls"])
+@pytest.mark.parametrize("kind", ["cut", "sheared"])
 def test_throws_on_a_device_are_numpys(kind, device, monkeypatch):
     monkeypatch.setattr(nfconstraint.sampling, "DEVICE_BLOCK_VALUES", 4000)
     flow, precision = random_flow(kind, dimension=3), jax.config.jax_enable_x64
