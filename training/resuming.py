@@ -46,7 +46,7 @@ def check_same_likelihood(folder: NoFolder, stored: Manifest, dispatcher: Dispat
 def nan_was_mended(folder: NoFolder, dispatcher: Dispatcher) -> bool:
     """Whether the likelihood now has values where its NaN had been taken for zero."""
     probes = _probes(folder, lambda rows: rows["status"] == Status.NAN_REGION, ZERO_PROBES)
-    return np.count_nonzero(np.isfinite(_again(probes, dispatcher))) > ZERO_PROBES / 2
+    return int(np.isfinite(_again(probes, dispatcher)).sum()) > ZERO_PROBES / 2
 
 
 def _near_the_peak(rows: Rows) -> NDArray[np.bool_]:

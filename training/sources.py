@@ -102,7 +102,7 @@ def pyhf_arguments(
     settings: dict[str, Any] = {"measurement_name": measurement}
     if modifier_settings is not None:
         settings["modifier_settings"] = modifier_settings
-    errors = (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError)
+    errors: tuple[type[Exception], ...] = (*_pyhf_errors(pyhf), KeyError, TypeError, ValueError)
     try:
         if not isinstance(workspace, pyhf.Workspace):
             workspace = pyhf.Workspace(workspace)
