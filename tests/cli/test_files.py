@@ -99,9 +99,10 @@ def test_a_prior_is_not_overwritten(command, refusal, files):
     ],
 )
 def test_public_files_give_models(command, shared, file, size, name, lower):
-    if file.endswith(".yaml"):  # it stands for the chain above, which need not be trained twice
-        found = json.loads(command("info", shared / "data" / file, "--json").stdout)["parameters"]
-        bounds = {own["name"]: own["lower"] for own in found}
+    if "DES" in file or "zip" in file:  # slow to train, and `test_fit_samples` does that
+        summary = json.loads(command("info", shared / "data" / file, "--json").stdout)
+        bounds = {own["name"]: own["lower"] for own in summary["parameters"]}
+        assert summary["complaint"] is None
     else:
         result = command("train", shared / "data" / file, "-o", "m.nfm")
         assert result.returncode == 0, result.stderr

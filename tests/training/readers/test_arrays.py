@@ -79,9 +79,12 @@ def test_npz_refusals(arrays, message):
         whole(read_chain("t.npz"))
 
 
-def test_parquet():
+@pytest.mark.parametrize("band", [100, 3])
+def test_parquet(band, monkeypatch):
+    monkeypatch.setattr(f"{read.__module__}.parquet.COLUMNS_IN_A_BAND", band)
+    monkeypatch.setattr(f"{read.__module__}.parquet.LARGE_GROUP", 50)
     columns = COLUMNS | {"weight": WEIGHTS.astype(int), "tag": ["x"] * 60}
-    parquet.write_table(pyarrow.table(columns), "t.parquet", row_group_size=17)
+    parquet.write_table(pyarrow.table(columns), "t.parquet", row_group_size=53)
     chain = read_chain("t.parquet")
     assert chain.names == NAMES
     assert_array_equal(np.column_stack(whole(chain)[:2]), np.c_[POINTS, WEIGHTS])
