@@ -1,5 +1,7 @@
 """Which parameters get the flexible part of the model, and in what order."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nfconstraint.arrays import Floats
@@ -15,13 +17,32 @@ SCAN_SIGMAS = 2.5
 # A scan that misses SCAN_SIGMAS by less than this is straightened well enough by a bend alone.
 NEARLY_GAUSSIAN = 0.1
 WALL_REACH = 3.0
+# With gradients, what a pull of 1σ on the others counts for, and what its own miss does.
+PULL, OWN_MISS = 1.2, 0.04
 
 
 def walled(parameters: Parameters, peak: Peak) -> list[int]:
     """The angles, then the parameters with a bound within reach, the nearest first."""
     distance = np.minimum(peak.point - parameters.lower, parameters.upper - peak.point) / peak.sigma
+    distance[list(peak.fading)] = np.inf
     distance[parameters.is_periodic] = -1.0
     return [i for i in np.argsort(distance, kind="stable").tolist() if distance[i] < WALL_REACH]
+
+
+def with_fading(workers: Workers, peak: Peak) -> Peak:
+    """Note the parameters whose likelihood dies away before their bounds, and needs no wall."""
+    parameters = workers.parameters
+    near = np.array([i for i in walled(parameters, peak) if not parameters.is_periodic[i]], int)
+    if len(peak.point) <= all_nonlinear_up_to(workers) or not len(near):
+        return peak
+    lines, reach = _scan_lines(parameters, peak, near, [], 2 * WALL_REACH)
+    rise = workers.cost(peak.point + reach[:, None] * lines) - peak.cost
+    fading = (rise > WALL_REACH**2 / 2).reshape(2, -1).all(axis=0)
+    return replace(peak, fading=tuple(near[fading].tolist()))
+
+
+def all_nonlinear_up_to(workers: Workers) -> int:
+    return SMALL_WITH_GRADIENTS if workers.likelihood.has_gradient else SMALL
 
 
 def nonlinear_block(
@@ -33,8 +54,7 @@ def nonlinear_block(
     first, and the others are scanned again with those held still.
     """
     size = len(peak.point)
-    small = SMALL_WITH_GRADIENTS if workers.likelihood.has_gradient else SMALL
-    keep_all = given is not None or size <= small
+    keep_all = given is not None or size <= all_nonlinear_up_to(workers)
     suspects = np.arange(size) if given is None else np.unique(np.array(given, int))
     squeezing = _squeezing(workers, peak, rng) if size <= SMALL else np.zeros(size)
     chosen: list[int] = []
@@ -67,9 +87,10 @@ def _lines(peak: Peak, along: np.ndarray, held: list[int]) -> Floats:
     return covariance[along] / np.sqrt(np.diag(covariance)[along])[:, None] * peak.sigma
 
 
-def _scan(workers: Workers, peak: Peak, along: np.ndarray, held: list[int]) -> Floats:
-    """By how many σ the likelihood departs from the Gaussian along each parameter's line."""
-    parameters = workers.parameters
+def _scan_lines(
+    parameters: Parameters, peak: Peak, along: np.ndarray, held: list[int], sigmas: float
+) -> tuple[Floats, Floats]:
+    """Each parameter's line upwards, then each downwards, and how far the bounds let them go."""
     # A parameter on its bound would block every line that it follows.
     near = (
         np.minimum(peak.point - parameters.lower, parameters.upper - peak.point) < 0.5 * peak.sigma
@@ -79,10 +100,24 @@ def _scan(workers: Workers, peak: Peak, along: np.ndarray, held: list[int]) -> F
     lines = np.diag(peak.conditional_sigma)[along]
     lines[free] = _lines(peak, along[free], pinned)
     lines = np.vstack([lines, -lines])
-    reach = np.minimum(SCAN_SIGMAS, 0.9 * room(parameters, peak.point, lines))
-    rise = workers.cost(peak.point + reach[:, None] * lines) - peak.cost
+    return lines, np.minimum(sigmas, 0.9 * room(parameters, peak.point, lines))
+
+
+def _scan(workers: Workers, peak: Peak, along: np.ndarray, held: list[int]) -> Floats:
+    """By how many σ the likelihood departs from the Gaussian along each parameter's line."""
+    lines, reach = _scan_lines(workers.parameters, peak, along, held, SCAN_SIGMAS)
+    gradients = workers.likelihood.has_gradient
+    found = workers.evaluate(peak.point + reach[:, None] * lines, gradients)
+    rise = -found.log_likelihood - peak.cost
     misses = abs(np.sign(rise) * np.sqrt(2 * abs(rise)) - reach)
-    return np.minimum(misses, 20.0).reshape(2, -1).max(axis=0)
+    if found.gradient is not None:
+        # A bend straightens a parameter's own skew. What needs the block is its pull on others.
+        pulls = found.gradient * peak.conditional_sigma
+        pulls[np.arange(len(lines)), np.tile(along, 2)] = 0.0
+        pulls[:, ~lines.any(axis=0)] = pulls[:, held] = 0.0
+        pull = PULL * np.linalg.norm(pulls, axis=1)
+        misses = np.minimum(misses + pull / 6, pull + OWN_MISS * misses)
+    return np.nan_to_num(np.minimum(misses, 20.0), nan=20.0).reshape(2, -1).max(axis=0)
 
 
 def _squeezing(workers: Workers, peak: Peak, rng: np.random.Generator) -> Floats:

@@ -33,6 +33,7 @@ LONG_BLOCK = 12
 DECAYED = ("hidden", "output", "mixing", "spread", "rotation")
 """Variables with these names are pulled towards zero."""
 DAMPED = ("output", "spread", "rotation")
+PER_COORDINATE = ("bend", "bends", "curve", "offset", "scale")
 
 
 class Blueprint:

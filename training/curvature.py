@@ -23,6 +23,8 @@ class Peak:
     covariance: Floats
     mismatch: float = np.inf
     """The variance that errors in the covariance add to ln(L/Gaussian), as `check` measures it."""
+    fading: tuple[int, ...] = ()
+    """Parameters with a bound close by, whose likelihood has died away before it."""
 
     @property
     def sigma(self) -> Floats:

@@ -16,7 +16,7 @@ from nfconstraint.training.buffer import Buffer, Columns
 from nfconstraint.training.family import Family
 from nfconstraint.training.learner import Learner, Objective
 from nfconstraint.training.loss import Regression, regression_loss
-from nfconstraint.training.proposals import Batch, Kind, Proposal
+from nfconstraint.training.proposals import Batch, Kind, Proposal, alone
 from nfconstraint.training.schedule import CHUNK, Schedule
 from nfconstraint.training.validation import relative_ess
 
@@ -94,9 +94,9 @@ class Fitting:
         factor = linalg.cholesky(family.peaks[0].correlation[np.ix_(order, order)], lower=True)
         nonlinear = len(family.nonlinear)
         interest = np.where(np.arange(size) < nonlinear, 0.7 / nonlinear, 0.0) + 0.3 / size
+        peaks = [alone(density, c).to_base(peak.point[None]) for c, peak in enumerate(family.peaks)]
         # A peak on a wall lies infinitely far out in base space.
-        peaks = np.clip(density.to_base(np.array([peak.point for peak in family.peaks])), -2, 2)
-        return Proposal(density, nonlinear, peaks, factor, interest, shares)
+        return Proposal(density, nonlinear, np.vstack(peaks).clip(-2, 2), factor, interest, shares)
 
     def training_proposal(self) -> Proposal:
         density = self.latest.density

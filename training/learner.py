@@ -11,13 +11,14 @@ import numpy as np
 from nfconstraint.architecture import with_prefix
 from nfconstraint.arrays import Array, Floats, Weights
 from nfconstraint.density import Density
-from nfconstraint.training.blueprint import DAMPED, DECAYED
+from nfconstraint.training.blueprint import DAMPED, DECAYED, PER_COORDINATE
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.family import Family
 
 Objective = Callable[[Density, Mapping[str, Array]], Array]
 """The loss of a JAX density, in working units, on one batch of rows."""
 
+SMALL_MODEL, LONGEST_WAIT = 20_000, 600
 MOMENTUM, MEMORY, AVERAGING = 0.95, 0.99, 0.98
 # Beyond this, single precision's rounding in whitened coordinates would pass 1e-3.
 MAX_SINGLE_AMPLIFICATION = 3e3
@@ -46,6 +47,7 @@ class Learner:
             for peak in family.peaks
         )
         self.dtype = np.float64 if amplification > MAX_SINGLE_AMPLIFICATION else np.float32
+        self._count = sum(value.size for value in variables.values())
         self._advance = jax.jit(self._steps, donate_argnums=0)
         self.restart(variables)
 
@@ -101,6 +103,15 @@ class Learner:
         misfit = self._objective(self._family.working_density(variables), rows)
         return misfit + decay[0] * sizes[0] + decay[1] * sizes[1]
 
+    def _caution(self, steps: Array) -> Array:
+        """The factor on the rate of the matrices.
+
+        Each variable adds its own noise to ln q, so a large model needs smaller steps. It also
+        waits until each coordinate's own shape is roughly right.
+        """
+        factor = min(1.0, (SMALL_MODEL / self._count) ** 0.4)
+        return factor * jnp.clip(steps / (1e-3 + LONGEST_WAIT * (1 - factor)) - 1, 0.0, 1.0)
+
     def _steps(
         self, state: _State, batches: Columns, rates: Array, decay: Array, sheared: Array
     ) -> _State:
@@ -116,7 +127,8 @@ class Learner:
                 g = jnp.where(clipped > 0, gradient[name] * (clipped / norm), 0.0)
                 momentum = _blend(state.momentum[name], g, MOMENTUM, steps)
                 square = _blend(state.square[name], g * g, MEMORY, steps)
-                pace = rate * sheared if ".shear." in name else rate
+                pace = rate * (1.0 if name.endswith(PER_COORDINATE) else self._caution(steps))
+                pace = pace * sheared if ".shear." in name else pace
                 moved = value - pace * momentum / (jnp.sqrt(square) + 1e-9)
                 average = _blend(state.average[name], moved, AVERAGING, steps)
                 for part, result in zip(parts, (moved, average, momentum, square), strict=True):

@@ -22,7 +22,10 @@ MODE_STIFFNESS, MOST_STIFF_UP_TO = 20.0, 20
 TAIL_DEPTH = 8.0
 # From this excess of ln q over ln L on, a draw begins to count as lost.
 STRAY = 5.0
-PULL = 2.0
+# A lost draw this many σ out counts half: it says little about where the model went wrong.
+RUNAWAY = 8.0
+# An error in one coordinate's slope beyond this counts less and less.
+STEEP = 0.3
 
 
 class Regression:
@@ -74,7 +77,8 @@ def regression_loss(
     weight = rows["weight"] * possible / (1 + (depth / TAIL_DEPTH) ** 2)
     misfit = _huber(stiffness * deviation**2)
     if gradient_error is not None:
-        squares = stiffness * xp.sum(gradient_error**2, axis=1)
+        # Where L falls to zero its slope is boundless, and one such coordinate must not dominate.
+        squares = stiffness * STEEP**2 * xp.sum(xp.log1p((gradient_error / STEEP) ** 2), axis=1)
         misfit = misfit + 3 * GRADIENT_WEIGHT * rows["has_gradient"] * _huber(squares / 3)
 
     # Where the likelihood is zero or as good as zero, the loss is the model's mass there. The
@@ -82,11 +86,12 @@ def regression_loss(
     log_ratio = log_q - rows["log_proposal"]
     mass = xp.exp(xp.minimum(log_ratio, 0.0)) + xp.maximum(log_ratio, 0.0)
     stray = xp.where(possible, xp.clip((fixed(residual) - offset) / STRAY - 1, 0.0, 1.0), 1.0)
+    stray = stray / (1 + xp.minimum(xp.max(xp.abs(rows["points"]), axis=1) / RUNAWAY, 1e3) ** 4)
     # That mass is handed to the good draws. Merely pushed away, it would go where none has been.
     push = fixed(xp.mean(stray * xp.exp(xp.minimum(log_ratio, 0.0))))
-    good = (1 - stray) * (rows["kind"] == Kind.PLAIN.value)
+    good = possible * (fixed(residual) - offset < STRAY) * (rows["kind"] == Kind.PLAIN.value)
     gain = xp.sum(good * (log_q - fixed(log_q))) / (xp.sum(good) + 1)
-    return xp.mean(weight * misfit + stray * mass) - PULL * push * gain
+    return xp.mean(weight * misfit + stray * mass) - push * gain
 
 
 def _robust_mean(values: Array, weight: Array) -> Array:

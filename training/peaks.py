@@ -1,6 +1,5 @@
 """Find every best fit that matters: from the user's result, the starts and a search."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +7,9 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import TrainingError
 from nfconstraint.training import curvature
-from nfconstraint.training.blocks import SMALL
+from nfconstraint.training.blocks import SMALL, with_fading
 from nfconstraint.training.climbing import Summit, climb, probe_axes, starting_cost
 from nfconstraint.training.curvature import Peak
-from nfconstraint.training.likelihood import LikelihoodRaisedError
 from nfconstraint.training.target import Target
 from nfconstraint.training.workers import Workers
 
@@ -84,7 +82,7 @@ def all_peaks(
             if cost < first.cost + NEGLIGIBLE:  # certainly matters, whatever it takes
                 follow_if_separate(start)
             elif cost < first.cost + PROMISING or len(start) <= SMALL:
-                with workers.at_most(allowance - workers.calls), suppress(LikelihoodRaisedError):
+                with workers.at_most(allowance - workers.calls):
                     follow_if_separate(start)
     if len(peaks) > MAX_PEAKS:
         raise TrainingError(
@@ -92,7 +90,8 @@ def all_peaks(
             "leave out the ones that do not matter"
         )
     highest = min(peak.cost for peak in peaks)
-    return sorted((p for p in peaks if p.cost < highest + NEGLIGIBLE), key=lambda p: p.cost)
+    kept = [with_fading(workers, peak) for peak in peaks if peak.cost < highest + NEGLIGIBLE]
+    return sorted(kept, key=lambda peak: peak.cost)
 
 
 def _is_separate(workers: Workers, point: Floats, cost: float, peaks: list[Peak]) -> bool:
@@ -127,10 +126,7 @@ def _leads(
         along = np.unique(np.concatenate([distances, mirrors]))
         for direction in (peak.covariance[i] / peak.sigma[i], own * peak.sigma[i]):
             points = peak.point + along[:, None] * direction
-            try:
-                costs = workers.cost(points)
-            except LikelihoodRaisedError:  # nothing says that it must work this far out
-                continue
+            costs = workers.cost(points)
             leads += [lead for lead in zip(costs, points, strict=True) if lead[0] < peak.cost - 1]
             padded = np.concatenate([[-np.inf], costs, [-np.inf]])
             inner = np.where(along > 0, padded[:-2], padded[2:])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nfconstraint.architecture import Architecture, with_prefix
 from nfconstraint.arrays import Floats
 from nfconstraint.density import Density
 from nfconstraint.training.likelihood import Likelihood
@@ -36,7 +37,7 @@ class Proposal:
     nonlinear: int
     """How many leading base coordinates belong to the non-linear block."""
     peaks: Floats
-    """Where the likelihood's peaks lie in base space."""
+    """Where each component has its peak of the likelihood, in its own base space."""
     factor: Floats
     """Row `i` is the direction in base space along which parameter `i` rises fastest."""
     interest: Floats
@@ -64,6 +65,14 @@ class Batch(NamedTuple):
     calls: int
 
 
+def alone(density: Density, component: int) -> Density:
+    """One component of a mixture."""
+    own = with_prefix(density.weights, f"{component}.")
+    weights = {"log_shares": np.zeros(1)} | {f"0.{name}": value for name, value in own.items()}
+    plan = density.architecture.components[component]
+    return Density(density.parameters, Architecture(components=(plan,)), weights)
+
+
 def draw(proposal: Proposal, count: int, seed: int) -> Batch:
     """Points that are yet to be evaluated. The seed decides them, wherever they are drawn."""
     rng, density = np.random.default_rng(seed), proposal.density
@@ -76,7 +85,9 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
     followed = rng.choice(size, len(on_ridge), p=proposal.interest)
     distance = proposal.narrowing * PROFILE_SIGMAS * rng.uniform(-1, 1, len(on_ridge))
     near_peak = kind >= Kind.PROFILE
-    centre[near_peak] = rng.choice(proposal.peaks, near_peak.sum())
+    shares = np.exp(density.weights["log_shares"] - density.weights["log_shares"].max())
+    source = rng.choice(len(shares), count, p=shares / shares.sum())
+    centre[near_peak] = proposal.peaks[source[near_peak]]
     spread[kind == Kind.CENTRE] = CENTRE_SPREAD
     centre[on_ridge] += distance[:, None] * proposal.factor[followed]
     spread[on_ridge] *= rng.uniform(0.05, 1.0, (len(on_ridge), 1))
@@ -84,7 +95,10 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
     noise = rng.standard_normal((count, size))
     base = centre + spread * noise
     with np.errstate(all="ignore"):
-        points = density.from_base(base)
+        # In a mixture's joint base space, no wide draw would reach the saddles between peaks.
+        points = np.empty_like(base)
+        for c in np.unique(source).tolist():
+            points[source == c] = alone(density, c).from_base(base[source == c])
         log_checkpoint = density.log_prob(points)
     reweighting = ((base**2 - noise**2) / 2 - np.log(spread)).sum(axis=1)
     usable = np.isfinite(log_checkpoint)
@@ -107,9 +121,3 @@ def draw_batch(
     return batch._replace(
         log_likelihood=found.log_likelihood, gradient=found.gradient, calls=found.calls
     )
-
-
-def joined(batches: list[Batch]) -> Batch:
-    *columns, calls = zip(*batches, strict=True)
-    arrays = [None if column[0] is None else np.concatenate(column) for column in columns]
-    return Batch(*arrays, sum(calls))  # type: ignore[arg-type, call-arg]

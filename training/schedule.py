@@ -31,9 +31,7 @@ class Schedule:
     def for_budget(cls, calls: int, gradients: bool, variables: int) -> "Schedule":
         steps = min(0.8 * calls, (1600 if gradients else 3500) * (calls / 1000) ** 0.6)
         steps = CHUNK * round(max(min(steps, MAX_WORK / variables), 2000) / CHUNK)
-        # Each variable adds its own noise to ln q, so a large model needs smaller steps.
-        rate = PEAK_RATE * min(1.0, (20_000 / variables) ** 0.4)
-        return cls(calls, steps, int(GATHERING * steps), rate)
+        return cls(calls, steps, int(GATHERING * steps))
 
     def calls_due(self, step: int) -> int:
         """How many calls should have been asked for by this step."""
