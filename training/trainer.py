@@ -1,5 +1,8 @@
 """The asynchronous loop: workers evaluate draws from a lagged checkpoint while the model learns."""
 
+import statistics
+import time
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -7,13 +10,12 @@ import numpy as np
 from nfconstraint.training.draws import as_batch
 from nfconstraint.training.fitting import Checkpoint, Fitting
 from nfconstraint.training.rows import Rows, Stage
+from nfconstraint.training.schedule import CHUNK
 from nfconstraint.training.validation import check_peak
 from nfconstraint.training.workers import Workers
 
-LAG = 0.8
-"""The share of the calls due that must be back before the next step."""
-CAUGHT_UP = 0.95
-"""The share of the cooling by which all calls must be back."""
+MAX_LAG = 0.4
+"""The share of the calls due that may still be out at a step."""
 STOCK_SECONDS = 15.0
 """Work that is queued so that workers outlast the trainer's longest pause, its compilation."""
 
@@ -24,6 +26,7 @@ class Trainer:
     ) -> None:
         self._fitting, self._workers, self._rng, self._fit = fitting, workers, rng, fit
         self._dispatcher, self._asked = workers.dispatcher, 0
+        self._chunk_seconds = deque([0.0], maxlen=50)
         self._dispatcher.filler.best_fit = workers.parameters.wrap(fitting.family.peaks[0].point)
 
     def recall(self, rows: Rows) -> None:
@@ -34,8 +37,10 @@ class Trainer:
     def run(self, after_steps: Callable[[], None]) -> Checkpoint:
         while not self._fitting.done:
             self._exchange()
+            began = time.monotonic()
             self._fitting.advance(self._asked)
             after_steps()
+            self._chunk_seconds.append(time.monotonic() - began)
         while self._dispatcher.outstanding:
             self._receive(block=True)
         return self._fitting.best
@@ -49,13 +54,20 @@ class Trainer:
             self._dispatch()
 
     def _may_be_outstanding(self) -> float:
-        """The last calls overlap with the cooling steps, or the workers would idle through them."""
+        """Calls lag by as many as the workers make during the cooling, so that both end together.
+
+        Without a lag the workers would idle through those steps, for which no calls are due.
+        """
         if not self._dispatcher.pool.parallel:
             return 0
         schedule, step = self._fitting.schedule, self._fitting.step
-        cooled = (step - schedule.cooling_from) / (schedule.steps - schedule.cooling_from)
-        share = np.interp(cooled, [0, CAUGHT_UP], [LAG, 1.0])
-        return max(0.0, self._asked - share * schedule.calls_due(step))
+        chunks = (schedule.steps - max(step, schedule.cooling_from)) / CHUNK
+        seconds = chunks * statistics.fmean(self._chunk_seconds)
+        lag = min(MAX_LAG, seconds * self._call_rate() / schedule.calls)
+        return max(0.0, self._asked - (1 - lag) * schedule.calls_due(step))
+
+    def _call_rate(self) -> float:
+        return self._dispatcher.pool.count / self._dispatcher.pace.per_point
 
     def _dispatch(self) -> None:
         fitting, dispatcher = self._fitting, self._dispatcher
@@ -75,7 +87,7 @@ class Trainer:
         None if the likelihood is fast: its workers would only spend the budget on a poor model.
         """
         count, calls = self._dispatcher.pool.count, self._fitting.schedule.calls
-        stock = STOCK_SECONDS * count / self._dispatcher.pace.per_point
+        stock = STOCK_SECONDS * self._call_rate()
         return int(min(max(stock, 3 * count), calls / 4)) if stock < calls else 0
 
     def _receive(self, block: bool) -> None:

@@ -11,7 +11,7 @@ from nfconstraint.training.curvature import Peak
 from nfconstraint.training.pools import open_pool
 from nfconstraint.training.proposals import Proposal
 from nfconstraint.training.schedule import CHUNK, Schedule
-from nfconstraint.training.trainer import LAG, Trainer
+from nfconstraint.training.trainer import MAX_LAG, Trainer
 from nfconstraint.training.workers import Workers
 
 
@@ -48,6 +48,6 @@ def test_steps_wait_for_calls_without_spinning_and_workers_have_work_queued():
         Trainer(fitting, workers, np.random.default_rng(1), fit=1).run(lambda: None)
     assert time.thread_time() - cpu < 0.25 * (time.monotonic() - began)
     due, had, asked = np.transpose(fitting.seen)
-    assert (had >= LAG * due).all()
+    assert (had >= (1 - MAX_LAG) * due).all()
     assert (asked >= due).all()
-    assert had[-1] == len(set(fitting.points)) == workers.calls == 400
+    assert len(set(fitting.points)) == workers.calls == 400
