@@ -13,7 +13,7 @@ from nfconstraint.training.samples.surveying import Survey
 
 TAIL = 0.025
 STATISTICS = ("mean", "width", "2.5% quantile", "97.5% quantile")
-FALSE_ALARM = 0.004
+FALSE_ALARM = 0.002
 DRAWS, DRAWN_NUMBERS = 100_000, 15_000_000
 
 
@@ -40,9 +40,9 @@ class Comparison:
     """A model's own throws beside the samples."""
 
     def __init__(self, flow: Flow, found: Survey, rng: np.random.Generator) -> None:
-        count = min(DRAWS, DRAWN_NUMBERS // len(flow.names), 30 * round(found.typical_effective))
+        count = min(DRAWS, DRAWN_NUMBERS // len(flow.names), 100 * round(found.typical_effective))
         self._flow, self._found = flow, found
-        self._throws = found.unwrapped(flow.sample(max(count, 5000), rng))
+        self._throws = found.unwrapped(flow.sample(max(count, 10_000), rng))
 
     def worst_marginal(self, weights: Floats) -> Difference:
         """Of all means, widths and quantiles, with these weights on the samples."""
@@ -55,9 +55,14 @@ class Comparison:
             np.c_[self._flow.log_prob(points), self._log_jacobian(points)]
             for points in (self._found.samples.points, self._throws)
         )
-        pulls, sizes = _differences(own, weights, thrown)
+        # Both faults move the bulk. The far tails would only show where a model extrapolates.
+        ends = np.quantile(thrown, [2 * TAIL, 1 - 2 * TAIL], axis=0)
+        pulls, sizes = _differences(np.clip(own, *ends), weights, np.clip(thrown, *ends))
         names = "the mean log-density", "the mean logarithm of the distances to the bounds or zero"
-        both = [Difference(*found, _limit(2)) for found in zip(names, pulls, sizes, strict=True)]
+        both = [
+            Difference(*found, _limit(len(names)))
+            for found in zip(names, pulls, sizes, strict=True)
+        ]
         return max([*both, self.worst_marginal(weights)], key=_excess)
 
     def _marginals(self, weights: Floats) -> Iterator[tuple[str, float, float]]:

@@ -22,7 +22,8 @@ PRIOR = 10.0
 """The pull on the variables towards zero, against one row with unit noise."""
 DAMPINGS = (256.0, 64.0, 16.0, 4.0, 0.0)
 """Further pulls, as multiples of that one, which are tried in turn."""
-TRIAL_STEPS, MAX_STEPS, REVIEWS = 400, 12_000, 10
+STIFF = 16.0
+TRIAL_STEPS, MIN_STEPS, MAX_STEPS, REVIEWS = 400, 5000, 12_000, 10
 # A run ends when two reviews in a row are this much worse than the best.
 OVERFITTED = 0.1
 
@@ -70,8 +71,8 @@ def descend(
     for damping in DAMPINGS:
         if run.train(TRIAL_STEPS, damping, reviews=1):
             chosen = damping
-    # If a looser model did not help, it is rows that are lacking and not steps.
-    run.train(2 * TRIAL_STEPS if chosen else run.final_steps, chosen, REVIEWS)
+    # If only a stiff model helped, it is rows that are lacking and not steps.
+    run.train(2 * TRIAL_STEPS if chosen > STIFF else run.final_steps, chosen, REVIEWS)
     return run.best
 
 
@@ -87,7 +88,7 @@ class _Run:
         self._reached = np.cumsum(problem.chances)
         count = sum(value.size for value in self.best.values())
         budget = Schedule.for_budget(round(problem.information), False, count)
-        self._rate, self.final_steps = budget.rate, min(budget.steps, MAX_STEPS)
+        self._rate, self.final_steps = budget.rate, min(max(budget.steps, MIN_STEPS), MAX_STEPS)
         # The shear has many variables and makes marginals inexact.
         self._sheared = problem.information > count * problem.noise**0.5
         self._taken = 0

@@ -15,10 +15,10 @@ from nfconstraint.training.samples.descent import Problem
 from nfconstraint.training.samples.gaussians import coefficients
 from nfconstraint.training.samples.rows import Samples
 
-NOISE = 0.1
+NOISE = 0.05
 # Values fix the density only up to a constant, and only where the chain has been. This much of the
 # points' own likelihood keeps the model's mass from going elsewhere.
-ANCHOR = 0.03
+ANCHOR = 0.02
 
 
 def regression(
