@@ -84,6 +84,10 @@ class _Process:
             raise message
         return message
 
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
+
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -112,20 +116,21 @@ class Crew:
         return process.outline if process else None
 
     def run(self, task: Task | Errand) -> Report:
-        """If the crew is closed meanwhile, the report is cut short with no blame on a point."""
+        """The report is cut short, with no blame on a point, if the task cannot be at fault."""
         if not (process := self._take()):
+            return Report()
+        if process.ended:
+            self._replace(process)
             return Report()
         try:
             report = process.run(task)
         except BaseException:
-            self._dismiss(process)
-            self._recruit()
+            self._replace(process)
             raise
         if self._closed:
             report.loss = None
         if report.loss:
-            self._dismiss(process)
-            self._recruit()
+            self._replace(process)
         else:
             self._put(process)
         return report
@@ -163,6 +168,10 @@ class Crew:
                 self._living.remove(process)
                 process.kill()
         process.release()
+
+    def _replace(self, process: _Process) -> None:
+        self._dismiss(process)
+        self._recruit()
 
     def _recruit(self) -> None:
         """Loading can take minutes, during which the others go on."""

@@ -1,11 +1,13 @@
 """Faults in real worker processes."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
@@ -67,6 +69,16 @@ def test_each_fault_costs_its_own_point_and_no_other(tmp_path):
     assert sorted(found["points"]) == [[2], [4], [8]]
     assert sorted(found["interrupted_points"]) == [[2], [4], [6]]
     assert workers.calls == 12
+
+
+def test_a_worker_killed_while_idle_is_replaced_with_no_blame_on_a_point():
+    with started(target_of(lambda x: os.getpid())) as workers:
+        first = psutil.Process(int(workers.cost(POINTS[:1])[0]))
+        first.kill()
+        while first.status() != "zombie":
+            time.sleep(0.01)
+        assert workers.cost(POINTS[:1])[0] not in (first.pid, np.inf)
+    assert not workers.faults.provenance()
 
 
 def test_a_vectorized_function_is_narrowed_down_to_the_points_that_fail():
@@ -166,3 +178,20 @@ def test_the_default_timeout_follows_the_longest_call():
     assert pace.timeout(1) == 30
     pace.observe(10, 4.0)
     assert (pace.timeout(1), pace.timeout(20)) == (120, 240)
+
+
+def test_nothing_is_kept_of_the_calls_that_have_come_back():
+    def in_use_after(rounds):
+        for _ in range(rounds):
+            answered(workers, np.arange(100.0)[:, None])
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    with started(target_of(lambda x: x[0] if x[0] else np.nan)) as workers:
+        workers.dispatcher.pool.task_seconds = 0.0  # a task for each call
+        tracemalloc.start()
+        try:
+            before, after = in_use_after(12), in_use_after(12)
+        finally:
+            tracemalloc.stop()
+    assert after - before < 1200 * 16
