@@ -22,17 +22,21 @@ class Design(NamedTuple):
 KINKED = {"normsys": {"interpcode": "code1"}, "histosys": {"interpcode": "code0"}}
 DESIGNS = {
     "counting": Design(regions=8, bins=1, systematics=40, poisson_share=0.5),
-    "kinked": Design(regions=6, bins=5, systematics=60, poisson_share=0.3, modifier_settings=KINKED),
+    "kinked": Design(
+        regions=6, bins=5, systematics=60, poisson_share=0.3, modifier_settings=KINKED
+    ),
     "sparse": Design(regions=10, bins=8, systematics=70, poisson_share=0.7),
     "large": Design(regions=16, bins=10, systematics=185, poisson_share=0.3),
 }
+SIZEABLE = 70
 BACKGROUNDS = ("top", "wjets", "zjets", "other")
 
 
 def workspace(name, seed):
     design, rng = DESIGNS[name], np.random.default_rng(seed)
-    # As in real analyses, a few systematics are large and most hardly matter.
+    # As in real analyses, a few systematics are large, and a longer list adds only small ones.
     sizes = np.minimum(0.02 * np.exp(rng.normal(0, 1.1, design.systematics)), 0.4)
+    sizes[SIZEABLE:] /= 10
     pulls = rng.normal(0, 0.7, design.systematics)
     regions = [_region(i, design, sizes, pulls, rng) for i in range(design.regions)]
     channels, observations = zip(*regions, strict=True)

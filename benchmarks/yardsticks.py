@@ -39,6 +39,8 @@ def yardstick(name, seed=1, gradients=False):
     if name in lhc_workspaces.DESIGNS:
         settings = lhc_workspaces.DESIGNS[name].modifier_settings
         return workspace_yardstick(lhc_workspaces.workspace(name, seed), settings)
+    if name == "awkward":
+        return awkward_yardstick(seed)
     if name in SHAPES:
         source = getattr(shapes, name)(seed=seed)
         options = {"start": source.start, "periodic": source.periodic}
@@ -49,6 +51,21 @@ def yardstick(name, seed=1, gradients=False):
     bounds = {"lower": source.lower, "upper": source.upper}
     target = Target(nll=source.nll, names=source.names, vectorized=True, **bounds, **options)
     return Yardstick(target, source.nll, source)
+
+
+def awkward_yardstick(seed):
+    """The standard likelihood in units from 1e-4 to 1e3, rounded to float32, plus 1e7.
+
+    It comes with no best fit or covariance.
+    """
+    source = near_detector.NearDetector(seed=seed)
+    unit = 10 ** np.random.default_rng(seed).uniform(-4, 3, len(source.names))
+
+    def rounded(x):
+        return 1e7 + source.nll(np.float32(x) / unit).astype(np.float32).astype(float)
+
+    target = Target(nll=rounded, names=source.names, start=unit, vectorized=True)
+    return Yardstick(target, lambda x: source.nll(x / unit))
 
 
 def workspace_yardstick(spec, modifier_settings=None, batch=100):

@@ -1,4 +1,4 @@
-"""The examples on the pages for downstream users run as written, and print no nonsense."""
+"""The examples in the manual run as written, and print no nonsense."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 NAMES = [*(f"flux_{i}" for i in range(6)), "dial_0", "dial_1"]
 
 
-@pytest.mark.parametrize("page", ["iminuit", "jax", "pyhf", "throws", "reshaping"])
+@pytest.mark.parametrize("page", ["iminuit", "jax", "pyhf", "throws", "reshaping", "files", "training"])
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     covariance = 0.08**2 * (0.7 * np.eye(8) + 0.3)
