@@ -1,10 +1,12 @@
 """Where likelihood calls run: in this process, in local ones, or on a cluster."""
 
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import Any, Protocol
 
 from nfconstraint.errors import InputError, needs_extra
@@ -13,7 +15,7 @@ from nfconstraint.training.answers import Errand, Report, Task, answer
 from nfconstraint.training.crew import Crew
 from nfconstraint.training.likelihood import Likelihood
 from nfconstraint.training.program import Program
-from nfconstraint.training.target import Source, Target, built, cannot_send
+from nfconstraint.training.target import Source, Target, built
 
 Interrupted = Callable[[str], None]
 
@@ -88,10 +90,23 @@ class LocalPool(Pool):
 def pickled(source: Source) -> bytes:
     with needs_extra("train"):
         import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            # Before Python 3.12 it holds a lock, which would keep a script's class from travelling.
+            if type(item) is cached_property:
+                return cached_property, (item.func,), {"attrname": item.attrname}
+            return super().reducer_override(item)
+
     try:
-        return cloudpickle.dumps(source)
+        Pickler(file := io.BytesIO()).dump(source)
     except Exception as error:
-        raise cannot_send(error) from error
+        raise InputError(
+            f"the likelihood cannot be sent to worker processes ({type(error).__name__}: {error}). "
+            "Give train a function that makes the Target (--factory in the command), which each "
+            "worker then runs; or workers=0, which calls the likelihood in this process"
+        ) from error
+    return file.getvalue()
 
 
 def default_count() -> int:

@@ -10,10 +10,10 @@ import traceback
 import zlib
 from multiprocessing.connection import Connection
 
-from nfconstraint.errors import NFConstraintError, TrainingError
+from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.training.answers import Identity, Task, answer
 from nfconstraint.training.program import Program
-from nfconstraint.training.target import built, cannot_send
+from nfconstraint.training.target import built
 
 
 def serve(channel: int, lifeline: int) -> None:
@@ -40,7 +40,10 @@ def _answer_tasks(connection: Connection) -> None:
     try:
         source = pickle.loads(pickled)
     except Exception as error:
-        raise cannot_send(error) from error
+        raise InputError(
+            f"a worker cannot unpickle the likelihood ({type(error).__name__}: {error}). Its "
+            "modules must be importable there; workers=0 calls it in this process"
+        ) from error
     try:
         target = built(source)
     except NFConstraintError:

@@ -186,11 +186,3 @@ def built(source: Source) -> Target:
     if not isinstance(target := source(), Target):
         raise InputError(f"the function must return a Target, not {type(target).__name__}")
     return target
-
-
-def cannot_send(error: Exception) -> InputError:
-    return InputError(
-        f"the likelihood cannot be sent to worker processes ({type(error).__name__}: {error}). "
-        "Give train a function that makes the Target (--factory in the command), which each "
-        "worker then runs; or workers=0, which calls the likelihood in this process"
-    )

@@ -79,7 +79,10 @@ def test_a_worker_is_killed_midway_another_joins_and_a_few_points_fail(client, t
 def test_by_address_with_a_script_that_the_workers_cannot_see(client, tmp_path, monkeypatch):
     (tmp_path / "only_here.py").write_text(
         "from nfconstraint.training import Target\n"
-        "def nll(x): return 2 * x[0]\n"
+        "from functools import cached_property\n"
+        "class Fit:\n"
+        "    slope = cached_property(lambda self: 2)\n"
+        "def nll(x): return Fit().slope * x[0]\n"
         "def make(): return Target(nll=nll, names=['x'], start=[0])\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
