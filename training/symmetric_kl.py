@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from nfconstraint.arrays import Array
 from nfconstraint.density import Density
-from nfconstraint.training.fitting import Fitting
+from nfconstraint.training.buffer import Columns
+from nfconstraint.training.fitting import Checkpoint, Fitting
 from nfconstraint.training.proposals import Kind, Proposal
 
 # Where the likelihood is zero the reverse divergence is infinite, so ln(q/p) counts as this.
@@ -46,3 +47,9 @@ class ImportanceFitting(Fitting):
     def training_proposal(self) -> Proposal:
         shares = tuple(float(kind == Kind.PLAIN) for kind in Kind)
         return replace(super().training_proposal(), shares=shares, narrowing=1.0)
+
+    def _held_out_variance(self, checkpoint: Checkpoint, rows: Columns) -> float:
+        """Mass beyond a bound is cut off, and this loss lets it be."""
+        family = self.family
+        inside = family.parameters.contains(family.origin + family.unit * rows["points"])
+        return super()._held_out_variance(checkpoint, {k: v[inside] for k, v in rows.items()})

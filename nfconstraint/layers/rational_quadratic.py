@@ -90,5 +90,7 @@ class RationalQuadratic:
 
 def _shares(logits: Array) -> Array:
     xp = namespace(logits)
-    odds = xp.exp(logits - xp.max(logits, axis=0))
+    # JAX's derivative of `max` looks for the element that equals it. Once compiled, that element
+    # may be rounded another way, and the gradient is then NaN. `floor` passes on no derivative.
+    odds = xp.exp(logits - xp.max(xp.floor(logits), axis=0))
     return MIN_SHARE + odds * ((1 - MIN_SHARE * logits.shape[0]) / xp.sum(odds, axis=0))
