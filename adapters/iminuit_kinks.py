@@ -18,8 +18,6 @@ PASSES = 8
 
 
 class _Minimiser(Fit):
-    __slots__ = ()
-
     def __init__(self, fcn: Cost, *args: Any, **options: Any) -> None:
         super().__init__(fcn, *args, **options)
         self.tol = TOLERANCE
@@ -51,8 +49,6 @@ class _Minimiser(Fit):
 
 class KinkedFit(_Minimiser):
     """Its errors follow the profiles out to 1σ. Minuit's scans stall, so each point is refitted."""
-
-    __slots__ = ()
 
     def migrad(
         self, ncall: int | None = None, iterate: int = 5, use_simplex: bool = True

@@ -119,7 +119,7 @@ class Translation:
             Hidden(units=len(bias), activation=function)
             for (_, bias), function in zip(network.layers, network.activations, strict=False)
         )
-        weights = {}
+        weights: dict[str, Floats] = {}
         for k, (matrix, bias) in enumerate(network.layers):
             weights |= {f"matrix_{k}": matrix, f"bias_{k}": bias}
         layer = AffineCoupling(moved=moved.tolist(), given=given.tolist(), hidden=hidden)

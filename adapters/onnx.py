@@ -132,6 +132,8 @@ def _check(flow: Flow, contents: dict[str, bytes]) -> None:
         compare("sampler", "x", base, np.where(inside, draws, np.nan), sigma)
     points = np.vstack([flow.mode, flow.sample(CHECK_POINTS, seed=0)])
     compare("density", "log_prob", points, flow.log_prob(points), 1.0)
+    if not flow.model.architecture.smooth:  # on a kink, rounding decides which side's slope is seen
+        points = points[1:]
     with jax.enable_x64():
         gradient = np.asarray(jax.jit(jax.grad(lambda x: _on_jax(flow).log_prob(x).sum()))(points))
     # Strong correlations make the gradient, and so its rounding, much larger than 1/σ.

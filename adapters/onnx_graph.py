@@ -1,5 +1,6 @@
 """An ONNX graph under construction, in float64, over a batch of any size."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ class Graph:
         self._nodes: dict[tuple[str, tuple[str, ...], str], Any] = {}
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Any] = {}
         self._tables: list[str] = []
+        self._numbers: dict[str, int] = {}
         self._starts = [0]
         self.input = self.rows(self.node("Transpose", name), (width,))
 
@@ -63,10 +65,11 @@ class Graph:
 
     def rows(self, table: str, shape: tuple[int, ...]) -> Indices:
         """Number the rows of a new table, as an array of this shape."""
-        if table not in self._tables:
+        if table not in self._numbers:
+            self._numbers[table] = len(self._tables)
             self._tables.append(table)
             self._starts.append(self._starts[-1] + int(np.prod(shape)))
-        i = self._tables.index(table)
+        i = self._numbers[table]
         return np.arange(self._starts[i], self._starts[i + 1]).reshape(shape)
 
     def constant_rows(self, values: NDArray[Any]) -> Indices:
@@ -79,7 +82,7 @@ class Graph:
     def table(self, rows: Indices) -> str:
         """A tensor that holds just these rows, in this order."""
         flat = rows.ravel()
-        used = np.unique(np.searchsorted(self._starts, flat, side="right") - 1)
+        used = self._tables_with(flat)
         parts = [self._tables[i] for i in used]
         joined = parts[0] if len(parts) == 1 else self.node("Concat", *parts, axis=0)
         held = np.concatenate([np.arange(self._starts[i], self._starts[i + 1]) for i in used])
@@ -119,6 +122,13 @@ class Graph:
         )
         helper.set_model_props(model, dict(metadata))
         return model.SerializeToString()
+
+    def _tables_with(self, rows: Indices) -> list[int]:
+        used, left = [], np.unique(rows)
+        while len(left):
+            used.append(i := bisect_right(self._starts, left[0]) - 1)
+            left = left[np.searchsorted(left, self._starts[i + 1]) :]
+        return used
 
     def _batch_size(self) -> str:
         return self.node("Shape", self._input.name, end=1)

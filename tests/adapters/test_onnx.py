@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from models import KINDS, random_flow
+from models import STORED_KINDS, random_flow
 
 from nfconstraint import Flow, InputError, NFConstraintError
 from nfconstraint.adapters import onnx_tracing
@@ -51,7 +51,7 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STORED_KINDS)
 def test_density_and_gradient_in_the_bulk_far_out_and_on_the_bounds(kind, exported):
     flow, files = random_flow(kind), exported(kind)
     wide = flow.mode + np.geomspace(0.1, 30, 200)[:, None] * (flow.sample(200, 1) - flow.mode)
@@ -66,7 +66,7 @@ def test_density_and_gradient_in_the_bulk_far_out_and_on_the_bounds(kind, export
     assert not both["gradient"][~inside].any()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STORED_KINDS)
 def test_a_throw_is_right_and_inside_or_else_nan(kind, exported):
     flow = random_flow(kind)
     base = np.random.default_rng(1).normal(size=(500, 5)) * np.linspace(0.1, 4, 500)[:, None]
@@ -79,7 +79,7 @@ def test_a_throw_is_right_and_inside_or_else_nan(kind, exported):
     assert np.isnan(thrown["x"][~inside]).all()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STORED_KINDS)
 def test_nan_stays_nan_and_infinity_is_outside(kind, exported):
     points = np.vstack([np.diag(np.full(5, value)) for value in (np.nan, np.inf, -np.inf)])
     files = exported(kind)
@@ -92,7 +92,7 @@ def test_nan_stays_nan_and_infinity_is_outside(kind, exported):
     assert not thrown["inside"].any()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STORED_KINDS)
 def test_files_are_standard_onnx_for_any_batch_size(kind, exported):
     points = random_flow(kind).sample(5, seed=2)
     for path in exported(kind).values():
@@ -167,7 +167,7 @@ def test_the_example_in_the_docs(exported, tmp_path):
     command = re.search(r"^g\+\+ .*?-lonnxruntime", page, re.S | re.M)[0].replace("\\\n", "")
     words = [word.replace("$PREFIX", prefix) for word in command.split()]
     subprocess.run(words, cwd=tmp_path, check=True)
-    for kind in KINDS:
+    for kind in STORED_KINDS:
         flow, folder = random_flow(kind), exported(kind)["density"].parent
         printed = subprocess.check_output(tmp_path / "example", cwd=folder, text=True)
         (_, chi2), *rows = (line.split() for line in printed.splitlines())

@@ -122,6 +122,8 @@ def random_flow(kind="plain", dimension=5, nonlinear=2, seed=0):
     weights = {"log_shares": 0.5 * np.arange(len(centres))}
     for prefix, layer in architecture.layers():
         weights |= {prefix + k: v for k, v in random_weights(layer, dimension, rng).items()}
+        if isinstance(layer, Spline):  # at full size they make many separate peaks
+            weights |= {prefix + k: weights[prefix + k] / 4 for k in ("output", "output_bias")}
     for c, centre in enumerate(centres):
         weights[f"{c}.0.centre"][0] += centre
     parameters = Parameters(names, lower, upper, names[-1:] if kind == "periodic" else ())
