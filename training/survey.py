@@ -43,12 +43,17 @@ class Survey(NamedTuple):
 
     def arrays(self) -> Columns:
         peaks = {name: np.array([getattr(p, name) for p in self.peaks]) for name in _PEAK_FIELDS}
+        positions = np.arange(len(self.peaks[0].point))
+        peaks["fading"] = np.array([np.isin(positions, peak.fading) for peak in self.peaks])
         return peaks | {"nonlinear": np.array(self.nonlinear, np.int64)} | self.given
 
     @classmethod
     def from_arrays(cls, arrays: Columns) -> "Survey":
-        columns = zip(*(arrays[name] for name in _PEAK_FIELDS), strict=True)
-        peaks = [Peak(x, float(cost), spread, float(off)) for x, cost, spread, off in columns]
+        columns = zip(*(arrays[name] for name in (*_PEAK_FIELDS, "fading")), strict=True)
+        peaks = [
+            Peak(x, float(cost), spread, float(off), tuple(np.flatnonzero(fading).tolist()))
+            for x, cost, spread, off, fading in columns
+        ]
         given = {name: value for name, value in arrays.items() if name.startswith("given_")}
         return cls(peaks, arrays["nonlinear"].tolist(), given)
 

@@ -22,7 +22,9 @@ from nfconstraint.training.workers import Workers
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"dashboard_address": None, "host": "127.0.0.1", "silence_logs": logging.CRITICAL}
+    options = {"host": "127.0.0.1", "silence_logs": logging.CRITICAL}
+    # Even without a dashboard it serves HTTP, by default on a port that may be taken.
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

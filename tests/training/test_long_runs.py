@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import asdict, fields
 from pathlib import Path
 
 import logged_job
@@ -17,10 +18,12 @@ from logged_job import OPTIONS, calls_made, gumbel, logged_target, ress
 
 from nfconstraint import FormatError, InputError, TrainingError
 from nfconstraint.training import Hybrid, Target, refit, train
+from nfconstraint.training.curvature import Peak
 from nfconstraint.training.journal import Journal
 from nfconstraint.training.resuming import PROBES
 from nfconstraint.training.rows import Stage, Status, row_type
-from nfconstraint.training.run_folder import open_folder
+from nfconstraint.training.run_folder import SURVEY, open_folder
+from nfconstraint.training.survey import Survey
 
 VERSION_1 = Path(__file__).parent / "files" / "run_version_1"
 # As docs/long-runs.md gives it, for one parameter without a gradient.
@@ -194,6 +197,16 @@ def test_a_journal_cut_or_damaged_anywhere_gives_only_rows_that_were_written(tmp
     kept = np.delete(rows[: len(data) // layout.itemsize], flipped // layout.itemsize)
     np.testing.assert_array_equal(np.concatenate(list(journal)), np.concatenate([kept, rows[20:]]))
     journal.close()
+
+
+def test_every_field_of_a_peak_survives_the_folder(tmp_path):
+    peak = Peak(np.arange(3.0), 4.0, np.diag([1.0, 2, 3]), 0.5, (0, 2))
+    with open_folder(tmp_path) as folder:
+        folder.save(SURVEY, Survey([peak], [2, 1], {}).arrays())
+        found = Survey.from_arrays(folder.load(SURVEY))
+    assert found.nonlinear == [2, 1]
+    assert len(fields(Peak)) == 5, "a new field must be stored, and documented"
+    np.testing.assert_equal(asdict(found.peaks[0]), asdict(peak))
 
 
 def test_folders_that_are_not_ours_or_are_newer(finished):
