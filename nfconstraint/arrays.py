@@ -45,7 +45,8 @@ def constant(values: ArrayLike, like: Array) -> Array:
 def log_sum_exp(terms: Array) -> Array:
     """`log(sum(exp(terms)))` over the first axis."""
     xp = namespace(terms)
-    peak = xp.max(terms, axis=0)
+    # `floor` passes on no derivative. Once compiled, that of `max` can be 0/0.
+    peak = xp.max(xp.floor(terms), axis=0)
     return peak + xp.log(xp.sum(xp.exp(terms - peak), axis=0))
 
 
