@@ -12,8 +12,8 @@ from nfconstraint.training.samples.autocorrelation import mean_and_error
 from nfconstraint.training.samples.models import Models
 from nfconstraint.training.samples.rows import Samples
 
-# A variance of ln(L/q) so small that no better model would change a result.
-EXACT = 2e-3
+GOOD_ENOUGH = (2e-3, 0.02)
+"""The variances of ln(L/q) above which a flow is tried, and then a second one."""
 LEAST_ROWS_FOR_A_FLOW = 300
 # Reweighting by q/L is meant to remove small errors of a model, so it is kept small.
 MAX_REWEIGHTING = 1.5
@@ -100,12 +100,14 @@ class Chooser:
         models, unfitted = self._models, self._unfitted.spread(SCORED_ROWS)
         simple = [models.quadratic(factor)] if models.values_fix_a_gaussian else []
         simple += [models.start] if models.start else []
-        flow, kind = min(simple, key=lambda f: values.scatter(f, unfitted, factor)), "Gaussian"
+        flow = rough = min(simple, key=lambda f: values.scatter(f, unfitted, factor))
         scatter = values.scatter(flow, unfitted, factor)
-        if scatter > EXACT and len(self._samples) >= LEAST_ROWS_FOR_A_FLOW:
-            trained = models.flow_of_values(factor, flow)
-            if (closer := values.scatter(trained, unfitted, factor)) < 0.9 * scatter:
-                flow, kind, scatter = trained, "flow", closer
+        for order, good_enough in zip(models.orders(), GOOD_ENOUGH, strict=False):
+            if scatter > good_enough and len(self._samples) >= LEAST_ROWS_FOR_A_FLOW:
+                trained = models.flow_of_values(factor, rough, order)
+                if (closer := values.scatter(trained, unfitted, factor)) < 0.9 * scatter:
+                    flow, scatter = trained, closer
+        kind = "Gaussian" if flow is rough else "flow"
         note = f"The model is a {kind} fitted to the log-likelihood values"
         if factor != 1:
             note += f", which turned out to hold {values.CONVENTIONS[factor]} and were converted"

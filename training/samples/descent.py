@@ -71,6 +71,7 @@ def descend(
     for damping in DAMPINGS:
         if run.train(TRIAL_STEPS, damping, reviews=1):
             chosen = damping
+    run.return_to_best()
     # If only a stiff model helped, it is rows that are lacking and not steps.
     run.train(2 * TRIAL_STEPS if chosen > STIFF else run.final_steps, chosen, REVIEWS)
     return run.best
@@ -84,6 +85,7 @@ class _Run:
         self.best = family.initial(rng)
         self._least = self._misfit(self.best)
         self._learner = Learner(family, self.best, problem.objective)
+        self._best_state = self._learner.state()
         self._rows = {name: v.astype(self._learner.dtype) for name, v in problem.rows.items()}
         self._reached = np.cumsum(problem.chances)
         count = sum(value.size for value in self.best.values())
@@ -94,10 +96,9 @@ class _Run:
         self._taken = 0
 
     def train(self, steps: int, damping: float, reviews: int) -> bool:
-        """Go on from the best model so far, and say whether a better one was found."""
+        """Say whether a better model was found."""
         schedule, before = Schedule(0, steps, steps // 2, self._rate), self._least
         decay = PRIOR * self._problem.noise / self._problem.information
-        self._learner.restart(self.best)
         setbacks = 0
         for step in range(0, steps, CHUNK):
             draws = self._reached[-1] * self._rng.random((CHUNK, BATCH))
@@ -115,7 +116,11 @@ class _Run:
                     break
                 if misfit < self._least:
                     self.best, self._least = variables, misfit
+                    self._best_state = self._learner.state()
         return self._least < before
+
+    def return_to_best(self) -> None:
+        self._learner.restore(self._best_state)
 
     def _misfit(self, variables: Variables) -> float:
         with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.assembly import assemble
 from nfconstraint.flow import Flow
 from nfconstraint.prior import Gaussian
-from nfconstraint.training.blocks import walled
+from nfconstraint.training.blocks import SMALL, walled
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.curvature import Peak
 from nfconstraint.training.family import Family
@@ -48,6 +48,7 @@ class Models:
         pieces = folds.all_pieces(found, chain) if self.reread else folds.kept_pieces(found)
         self._moments = Moments(samples.mean(samples.points), pieces)
         self._peak = self._peak_of(folds.FITTED)
+        self._walled = walled(found.parameters, self._peak)
         self._clusters = structure.clusters(self.split.fitted, self._effective)
 
     @cached_property
@@ -69,8 +70,7 @@ class Models:
 
     @property
     def points_show_a_shape(self) -> bool:
-        walls = walled(self.found.parameters, self._peak)
-        return bool(len(self._clusters) > 1 or walls or self._nonlinear)
+        return len(self._clusters) > 1 or bool(self._nonlinear)
 
     @property
     def values_fix_a_gaussian(self) -> bool:
@@ -90,9 +90,20 @@ class Models:
         self._display.stage("Training on the points")
         # Correlations that are free to move would only overfit the rows in memory.
         free = self._effective > gaussians.coefficients(len(self._peak.point))
-        return self._trained(self._peak if free else replace(self._peak, mismatch=0.0), problem)
+        peak = self._peak if free else replace(self._peak, mismatch=0.0)
+        return self._trained(peak, self._nonlinear, problem)
 
-    def flow_of_values(self, factor: float, rough: Flow) -> Flow:
+    def orders(self) -> list[list[int]]:
+        """The non-linear block, and for a small model the same with its first free pair swapped.
+
+        Which of two entangled parameters is better taken first can often be told only by trying.
+        """
+        block, walls = self._nonlinear, len(self._walled)
+        if len(self._peak.point) > SMALL or len(block) < walls + 2:
+            return [block]
+        return [block, [*block[:walls], block[walls + 1], block[walls], *block[walls + 2 :]]]
+
+    def flow_of_values(self, factor: float, rough: Flow, order: list[int]) -> Flow:
         """`rough` is the Gaussian that follows the values best."""
         fitted, tuning, *_ = self.split
         some = fitted.spread(2000)
@@ -100,17 +111,17 @@ class Models:
         peak = Peak(self._peak.point, 0.0, rough.covariance)
         if not self.values_fix_a_gaussian:  # so the correlations stay those of the start
             peak = Peak(rough.mode, 0.0, rough.covariance, mismatch=0.0)
-        elif walled(self.found.parameters, self._peak):
+        elif self._walled:
             peak = self._peak  # between bounds the values may have no curvature at all
         self._display.stage("Training on the log-likelihood values")
         settings = fitted, tuning, factor, log_evidence, self._effective
-        return self._trained(peak, lambda family: regression(family, *settings))
+        return self._trained(peak, order, lambda family: regression(family, *settings))
 
-    def _trained(self, peak: Peak, problem: Callable[[Family], Problem]) -> Flow:
+    def _trained(self, peak: Peak, order: list[int], problem: Callable[[Family], Problem]) -> Flow:
         parameters, peaks = self.found.parameters, [peak]
         if len(self._clusters) > 1:
             peaks = structure.peaks_of(self._clusters, self._effective)
-        family = Family(parameters, peaks, self._nonlinear)
+        family = Family(parameters, peaks, order)
         variables = descend(
             family, problem(family), self._rng, lambda done: self._display.training(done, None)
         )
@@ -120,7 +131,7 @@ class Models:
 
     @cached_property
     def _nonlinear(self) -> list[int]:
-        return structure.nonlinear_block(self._clusters[0])
+        return structure.nonlinear_block(self._clusters[0], self._walled)
 
     def _peak_of(self, chosen: list[int]) -> Peak:
         guess = None if self._given is None else self._given.covariance

@@ -63,8 +63,8 @@ def peaks_of(parts: list[Samples], effective: float) -> list[Peak]:
     return peaks
 
 
-def nonlinear_block(samples: Samples) -> list[int]:
-    """The parameters that curve or squeeze the others, the strongest first.
+def nonlinear_block(samples: Samples, first: list[int]) -> list[int]:
+    """After those that must come `first`, the ones that most curve or squeeze the others.
 
     A parameter that only follows such a one looks the same, until the curve is taken out.
     """
@@ -84,6 +84,14 @@ def nonlinear_block(samples: Samples) -> list[int]:
     overlap = features.T @ features
 
     chosen: list[int] = []
+
+    def take(i: int) -> None:
+        chosen.append(i)
+        for known in (i, size + i):
+            overlap[:] -= np.outer(overlap[known], overlap[known] / (overlap[known, known] + 1e-12))
+
+    for i in first[:MAX_NONLINEAR]:
+        take(i)
     while len(chosen) < min(size, MAX_NONLINEAR):
         left = np.setdiff1d(np.arange(size), chosen)
         scale = np.sqrt(np.maximum(np.diag(overlap), 1e-20))
@@ -99,7 +107,5 @@ def nonlinear_block(samples: Samples) -> list[int]:
             scores += np.mean(lines**2, axis=1)
         elif scores.max() < median + max(3 * (median - low), NEGLIGIBLE):
             break
-        chosen.append(i := int(left[scores.argmax()]))
-        for known in (i, size + i):
-            overlap -= np.outer(overlap[known], overlap[known] / (overlap[known, known] + 1e-12))
+        take(int(left[scores.argmax()]))
     return chosen

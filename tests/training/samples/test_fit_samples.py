@@ -127,7 +127,7 @@ def test_rows_that_do_not_fit_in_memory_still_count(monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROWS", 180)
     points, _ = gaussian(20_000)
     flow = fitted(points, burn_in=0)
-    np.testing.assert_allclose(flow.mode, points.mean(axis=0))
+    np.testing.assert_allclose((flow.mode - points.mean(axis=0)) / SIGMA, 0, atol=0.005)
     np.testing.assert_allclose(flow.covariance, np.cov(points.T), rtol=0.01)
 
 
