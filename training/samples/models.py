@@ -60,8 +60,9 @@ class Models:
 
     @cached_property
     def start(self) -> Flow | None:
-        given = self._given
-        return given and gaussians.as_model(self.found.parameters, given.mean, given.covariance)
+        if (given := self._given) is None:
+            return None
+        return gaussians.as_model(self.found.parameters, given.mean, given.covariance)
 
     @property
     def points_support_a_flow(self) -> bool:

@@ -71,7 +71,7 @@ def fit_samples(
 
         guess = _as_start(start, found)
         flow, complaint = fit_and_validate(chain, found, guess, generator(seed), display)
-    provenance = flow.provenance | {
+    provenance: dict[str, Any] = flow.provenance | {
         "nfconstraint": nfconstraint.__version__,
         "source": chain.source,
         "rows": chain.rows,

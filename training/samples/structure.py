@@ -36,7 +36,9 @@ def _below_valley(samples: Samples, effective: float) -> NDArray[np.bool_] | Non
     best, below, some = 0.0, None, samples.spread(ROWS)
     for i, column in enumerate(some.points.T):
         span = np.quantile(column, [0.002, 0.998], weights=some.weights, method="inverted_cdf")
-        shares, edges = np.histogram(column, BINS, span, weights=some.weights / some.weights.sum())
+        shares, edges = np.histogram(
+            column, BINS, tuple(span), weights=some.weights / some.weights.sum()
+        )
         peaks = np.minimum(np.maximum.accumulate(shares), np.maximum.accumulate(shares[::-1])[::-1])
         # The root of a count has an error of one half.
         significance = (np.sqrt(peaks) - np.sqrt(shares)) * np.sqrt(2 * effective)
@@ -103,8 +105,10 @@ def nonlinear_block(samples: Samples, first: list[int]) -> list[int]:
         scores = curving + np.sum(widths**2, axis=1) - np.diag(widths) ** 2
         # Chance gives every parameter a score, and most have no more than that.
         low, median = np.quantile(scores, [0.16, 0.5])
-        if size <= SMALL:  # where nothing else decides, a common cause goes before its effects
-            scores += np.mean(lines**2, axis=1)
+        if size <= SMALL:
+            # All are taken, so only the order matters. A parameter's own skew is no reason to go
+            # early, and where nothing else decides, a common cause goes before its effects.
+            scores += np.mean(lines**2, axis=1) - np.diag(curves) ** 2
         elif scores.max() < median + max(3 * (median - low), NEGLIGIBLE):
             break
         take(int(left[scores.argmax()]))

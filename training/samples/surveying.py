@@ -78,13 +78,14 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
 
     search = burn_in is None and not convergence.too_few(samples)
     if search and not (settled := convergence.past_burn_in(samples)).all():
-        lost = 1 - samples.mean(settled)
+        lost = 1 - samples.mean(1.0 * settled)
         notes.append(f"Dropped {100 * lost:.2g}% of the steps as burn-in, found from the traces.")
         samples = samples[settled]
     if complaint := convergence.too_few(samples):
         effective = effective_size(samples.points, samples.weights)
-        found = share, effective, None, tuple(notes), complaint
-        return Survey(parameters, samples, centre, constants, *found)
+        return Survey(
+            parameters, samples, centre, constants, share, effective, None, tuple(notes), complaint
+        )
 
     if derived := columns.derived(samples):
         names = quote_names((parameters.names[i] for i in derived), 30)
@@ -101,8 +102,10 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
                 f"The model smooths over hard edges that are not bounds: {', '.join(slanted)}. "
                 "To keep one, use that difference or sum as a parameter."
             )
-    found = share, effective, float(min(r_hats.max(), 1e6)), tuple(notes), complaint
-    return Survey(parameters, samples, centre, constants, *found)
+    worst = float(min(r_hats.max(), 1e6))  # a stuck parameter's is infinite, which JSON cannot hold
+    return Survey(
+        parameters, samples, centre, constants, share, effective, worst, tuple(notes), complaint
+    )
 
 
 def _burn_in_rows(burn_in: float | None, rows: int, stated: int | None) -> int:

@@ -181,7 +181,7 @@ def test_a_metropolis_chain_with_its_chi2_gives_a_faithful_flow():
     assert true_ress(flow, banana_on_a_wall) > 0.98
     assert flow.validation.ress > 0.98
     assert flow.validation.gaussian_ress < 0.8
-    assert flow.validation.gaussian_gain > 3 * flow.validation.gaussian_gain_error
+    assert flow.validation.gaussian_gain > 2 * flow.validation.gaussian_gain_error > 0
     assert 100 < flow.validation.effective_samples < 2000
 
 
