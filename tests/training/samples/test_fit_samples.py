@@ -9,7 +9,7 @@ from nfconstraint.errors import InputError, TrainingError
 from nfconstraint.training import fit_samples
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.readers import read_chain
-from nfconstraint.training.samples import folds, rows, survey
+from nfconstraint.training.samples import folds, models, rows, survey
 
 MEAN = np.array([3.0, -2e-3, 500.0, 0.0])
 SIGMA = np.array([0.5, 1e-4, 40.0, 1.0])
@@ -154,6 +154,14 @@ def test_what_was_dropped_is_said_and_the_prior_follows(capsys, tmp_path):
 def test_an_unconverged_chain_is_refused():
     with pytest.raises(TrainingError, match="has not converged"):
         fitted(np.cumsum(np.random.default_rng(1).normal(size=(5000, 3)), axis=0))
+
+
+def test_a_model_that_plainly_misses_the_samples_is_refused(monkeypatch):
+    monkeypatch.setattr(models, "LEAST_FOR_A_FLOW", np.inf)
+    points = np.random.default_rng(1).gumbel(size=(20_000, 1)) * [3.0] - 50
+    with pytest.raises(TrainingError, match=r"2\.5% quantile of 'x0' differs") as caught:
+        fitted(points)
+    assert caught.value.flow.validation.worst_pull > 6
 
 
 def test_bad_arguments_are_named():
