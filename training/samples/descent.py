@@ -26,6 +26,8 @@ STIFF = 16.0
 TRIAL_STEPS, MIN_STEPS, MAX_STEPS, REVIEWS = 400, 5000, 12_000, 10
 # A run ends when two reviews in a row are this much worse than the best.
 OVERFITTED = 0.1
+# A throw this many times the points' range from their middle has run away.
+RUNAWAY, RUNAWAY_PENALTY = 3.0, 200.0
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,24 @@ def maximum_likelihood(
     """`fitted` and `tuning` are points with their weights. The first are worth `effective` ones."""
 
     def misfit(density: Density) -> float:
-        return -float(np.average(density.log_prob(tuning[0]), weights=tuning[1]))
+        surprise = -float(np.average(density.log_prob(tuning[0]), weights=tuning[1]))
+        return surprise + RUNAWAY_PENALTY * _runaway_share(density, fitted[0])
 
     rows = {"points": family.to_working(fitted[0])}
     return Problem(_mean_surprise, rows, fitted[1], effective, 1.0, misfit)
+
+
+def _runaway_share(density: Density, points: Floats) -> float:
+    """Of widened throws, those that land far beyond every point.
+
+    Scales that feed one another can throw one draw in a million so far that it spoils a width,
+    at no cost in the likelihood of any point.
+    """
+    size, low, high = points.shape[1], points.min(axis=0), points.max(axis=0)
+    base = np.random.default_rng(0).standard_normal((min(20_000, 1_000_000 // size), size))
+    throws = density.from_base(base * (1 + min(0.4, 1.3 / math.sqrt(size))))
+    distances = abs(density.parameters.separation((low + high) / 2, throws))
+    return float(np.mean(~(distances < RUNAWAY * (high - low)).all(axis=1)))
 
 
 def _mean_surprise(density: Density, rows: Mapping[str, Array]) -> Array:
