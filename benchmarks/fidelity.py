@@ -53,11 +53,13 @@ def measure(row, seed, path):
     fit = (case.target.best_fit, case.target.covariance) if given else (flow.mode, flow.covariance)
     figures = {
         "rESS": ress,
-        "Gaussian rESS": scoring.gaussian_ress(*fit, flow.lower, flow.upper, case.nll, DRAWS),
         "calls": flow.provenance["calls"],
         "seconds": seconds,
         "kB": path.stat().st_size / 1e3,
     }
+    if seed == 1:
+        bounds = flow.lower, flow.upper
+        figures["Gaussian rESS"] = scoring.gaussian_ress(*fit, *bounds, case.nll, DRAWS)
     if row.yardstick in SHAPES:
         figures["coverage error"] = abs(np.exp(log_integral - case.source.log_normaliser) - 1)
     if row.tails:
@@ -86,7 +88,7 @@ def main():
                 path = Path(options.keep or scratch, f"{name}-{seed}.nfm")
                 runs.append(measure(ROWS[name], seed, path))
                 show(f"  {name}, seed {seed}", runs[-1])
-            worst = {k: (min if "rESS" in k else max)(run[k] for run in runs) for k in runs[0]}
+            worst = {k: (min if "rESS" in k else max)(run[k] for run in runs) for k in runs[-1]}
             show(name, worst)
 
 

@@ -13,7 +13,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 NAMES = [*(f"flux_{i}" for i in range(6)), "dial_0", "dial_1"]
 
 
-@pytest.mark.parametrize("page", ["iminuit", "jax", "pyhf", "throws", "reshaping", "files", "training"])
+@pytest.mark.parametrize(
+    "page", ["iminuit", "jax", "pyhf", "throws", "reshaping", "files", "training"]
+)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     covariance = 0.08**2 * (0.7 * np.eye(8) + 0.3)

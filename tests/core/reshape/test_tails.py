@@ -87,6 +87,4 @@ def test_a_bound_on_an_uncorrelated_parameter_can_still_cut_off_a_marginals_tail
     expected = x**2 / 2 - stats.norm.logcdf(7 - x**2 / 2)
     assert found - found[0] == pytest.approx(expected, abs=0.05)
     out_of_reach = banana(upper={"y": 60}).marginal("x")
-    assert out_of_reach.log_prob([4]) == pytest.approx(
-        stats.norm.logpdf(4)
-    )
+    assert out_of_reach.log_prob([4]) == pytest.approx(stats.norm.logpdf(4))
