@@ -67,8 +67,11 @@ def refuse_options(group: Any, what: str) -> None:
 
 def assignments(option: str, texts: list[str], form: str) -> dict[str, str]:
     """Each `NAME=VALUE`, where a name may hold `=` too."""
-    pairs = [text.rpartition("=") for text in texts]
-    for text, (name, _, value) in zip(texts, pairs, strict=True):
+    values: dict[str, str] = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
         if not (name and value):
             raise InputError(f"{option} takes {form}, not {text!r}")
-    return {name: value for name, _, value in pairs}
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name!r} both {values[name]!r} and {value!r}")
+    return values

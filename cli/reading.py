@@ -89,7 +89,9 @@ def _central(texts: list[str]) -> float | list[float] | str | dict[str, float]:
             return values if len(values) > 1 else values[0]
     except ValueError:
         return texts[0]
-    listed = [text if "=" in text else f"*={text}" for text in texts]
+    # A bare number is for those that no pattern matches, so it goes first.
+    listed = [f"*={text}" for text in texts if "=" not in text]
+    listed += [text for text in texts if "=" in text]
     given = assignments("--central", listed, "PATTERN=VALUE")
     try:
         return {pattern: float(value) for pattern, value in given.items()}

@@ -21,14 +21,15 @@ def read_cobaya(layout: Layout) -> Table:
     table.weight, table.value, table.factor = "weight", "minuslogpost", -1.0
     terms = [name for name in table.columns if name.split("__")[0] in ("minuslogprior", "chi2")]
     table.set_aside(terms, "likelihood or prior terms")
-    getdist.add_ranges(table)
     if path := getdist.beside(layout.path, ".updated.yaml"):
         with reading(path, "Cobaya's settings in UTF-8"):
             _describe(table, parse_yaml(path.read_text("utf-8-sig")), path)
+        getdist.add_ranges(table)
     else:
+        bounds = "" if getdist.add_ranges(table) else " and the bounds of its priors"
         table.notes.append(
-            "There is no .updated.yaml beside the chain, so its derived parameters and the bounds "
-            "of its priors are unknown."
+            f"There is no .updated.yaml beside the chain, so its derived parameters{bounds} are "
+            "unknown."
         )
     return table
 

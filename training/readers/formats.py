@@ -134,7 +134,9 @@ def _text(path: Path, choices: Choices, covariance: bool) -> Table | Matrix:
                 return getdist.read_getdist(layout, paramnames)
             if is_stan(layout):
                 return read_stan(layout)
-        return assign_roles(read_text(layout, choices.names))
+        table = assign_roles(read_text(layout, choices.names))
+        getdist.add_ranges(table)
+        return table
 
 
 READERS = {

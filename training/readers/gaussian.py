@@ -13,11 +13,19 @@ from nfconstraint.flow import Flow
 from nfconstraint.parameters import as_floats, quote_names
 from nfconstraint.prior import ASYMMETRY, SINGULAR
 from nfconstraint.training.readers.choices import Choices, Selection
+from nfconstraint.training.readers.roles import named
 from nfconstraint.training.readers.table import Matrix
+
+INVERSE = "(inv(erse)?cov(ariance)?|cov(ariance)?inv(erse)?|precision|hessian|fisher)(mat(rix)?)?"
 
 
 def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     choices.refuse(["weight", "log_likelihood", "nll", "chi2", "burn_in"], "a covariance")
+    if not choices.object and named([matrix.path.stem], INVERSE):
+        raise InputError(
+            f"by its name {matrix.path} holds the inverse of a covariance: invert it, or else "
+            "rename the file"
+        )
     fixed = ~matrix.covariance.any(axis=0) & ~matrix.covariance.any(axis=1)
     matrix.set_aside((matrix.columns[i] for i in np.flatnonzero(fixed)), "their variance is zero")
     selection = Selection(matrix, choices)
@@ -29,6 +37,8 @@ def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     if (np.diag(covariance) == 1).all() and (covariance != np.eye(len(kept))).any():
         notes.append("Every variance is 1: make sure that this is no correlation matrix.")
     central, own = _central(matrix, selection, choices), selection.parameters
+    if (outside := (central < own.limits[0]) | (central > own.limits[1])).any():
+        notes.append(f"The central values of {own.quote(outside)} lie outside their bounds.")
     flow = Flow.from_gaussian(central, covariance, own.names, own.lower, own.upper, own.periodic)
     provenance = {
         "nfconstraint": nfconstraint.__version__,

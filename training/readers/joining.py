@@ -11,25 +11,30 @@ from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.chain import Chain, Piece, Run, Values
 from nfconstraint.training.readers.choices import Choices, Selection
-from nfconstraint.training.readers.roles import RIVAL
+from nfconstraint.training.readers.roles import PERHAPS_WEIGHT, RIVAL, named
 from nfconstraint.training.readers.splitting import split
 from nfconstraint.training.readers.table import Stream, Table
 
 FACTORS = {"log_likelihood": 1.0, "nll": -1.0, "chi2": -0.5}
 CONVENTIONS = {1.0: "ln L", -1.0: "-ln L", -0.5: "-2 ln L"}
 
+Weigh = Callable[[Floats], Floats]
+
 
 def join(tables: list[Table], choices: Choices) -> Chain:
     choices.refuse(["central"], "a chain")
     selections = [_select(table, choices) for table in tables]
     first = selections[0]
-    runs: list[Run] = []
     notes: list[str] = []
     for table, selection in zip(tables, selections, strict=True):
         _check_alike(tables[0], first, table, selection)
-        runs += _runs(table, first.kept, choices.burn_in)
         notes += [*_role_notes(table), *selection.notes]
+    weigh = _weighing(tables)
+    runs = [run for table in tables for run in _runs(table, first.kept, choices.burn_in, weigh)]
     table = tables[0]
+    likely = named([name for name in table.columns if name not in first.refused], PERHAPS_WEIGHT)
+    if likely and not (table.weight or table.log_weight):
+        notes.append(f"Not taken as weights, unless --weight says so: {quote_names(likely)}.")
     return Chain(
         first.parameters,
         tuple(runs),
@@ -48,6 +53,8 @@ def _select(table: Table, choices: Choices) -> Selection:
     given = {key: name for key in FACTORS if (name := getattr(choices, key)) is not None}
     if len(given) > 1:
         raise InputError("give only one of --log-likelihood, --nll and --chi2")
+    replaced = [table.value if given else None, table.weight if choices.weight else None]
+    table.set_aside(filter(None, replaced), "another column has its role")
     for key, name in given.items():
         table.value, table.factor = _column(table, name), FACTORS[key]
         table.values = Values.LOG_LIKELIHOOD
@@ -63,7 +70,8 @@ def _select(table: Table, choices: Choices) -> Selection:
     rivals = [name for name, why in table.unused.items() if why == RIVAL and name not in settled]
     if rivals and choices.weight is None:
         raise InputError(
-            f"{table.path} has more weights, in {quote_names(rivals)}: choose with --weight"
+            f"{table.path} {'has more' if table.weight else 'may have'} weights, in "
+            f"{quote_names(rivals)}: choose with --weight, or leave them out with --drop"
         )
     return selection
 
@@ -101,7 +109,20 @@ def _role_notes(table: Table) -> list[str]:
     return [note for name, note in notes.items() if name is not None]
 
 
-def _runs(table: Table, names: list[str], burn_in: float | None) -> Iterator[Run]:
+def _weighing(tables: list[Table]) -> Weigh:
+    """Logarithms are taken relative to the largest of all files, which may be parts of one run."""
+    if tables[0].log_weight is None:
+        return np.asarray
+    tops = (
+        np.max(piece, initial=-np.inf, where=np.isfinite(piece))
+        for table in tables
+        for stream in table.streams
+        for piece in stream.read([table.columns.index(tables[0].log_weight)])
+    )
+    return partial(_relative, top=np.nan_to_num(max(tops)))
+
+
+def _runs(table: Table, names: list[str], burn_in: float | None, weigh: Weigh) -> Iterator[Run]:
     position = {name: i for i, name in enumerate(table.columns)}
     extras = [table.weight or table.log_weight, table.value]
     wanted = [position[name] for name in [*names, *extras] if name is not None]
@@ -110,11 +131,6 @@ def _runs(table: Table, names: list[str], burn_in: float | None) -> Iterator[Run
         streams = [
             part for whole in streams for part in split(whole, position[table.chain], wanted)
         ]
-    weigh: Callable[[Floats], Floats] = np.asarray
-    if table.log_weight is not None:
-        column = [position[table.log_weight]]
-        top = max(float(np.max(piece)) for whole in table.streams for piece in whole.read(column))
-        weigh = partial(_relative, top=top)
     for stream in streams:
         read = partial(_pieces, table, stream, wanted, len(names), weigh)
         skipped = stream.burn_in if burn_in is None else _rows_of(burn_in, stream)
@@ -127,7 +143,7 @@ def _relative(logarithms: Floats, top: float) -> Floats:
 
 
 def _pieces(
-    table: Table, stream: Stream, wanted: list[int], size: int, weigh: Callable[[Floats], Floats]
+    table: Table, stream: Stream, wanted: list[int], size: int, weigh: Weigh
 ) -> Iterator[Piece]:
     weighted = table.weight is not None or table.log_weight is not None
     for block in stream.read(wanted):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -140,7 +141,8 @@ def _separator(path: Path, content: list[Line]) -> tuple[str, int]:
             scores[separator, len(row)] += 0 if _counts(row) else _numbers(row)
     if not +scores:
         raise InputError(f"{path} has no rows of numbers")
-    return scores.most_common(1)[0][0]
+    # `1,5 2,5` has two numbers between commas too, but in three cells.
+    return max(scores, key=lambda key: (scores[key], -key[1] if key[0] in ", " else 0))
 
 
 def _counts(row: list[str]) -> bool:
@@ -215,7 +217,11 @@ def _names(text: str, separator: str, sample: list[list[str]]) -> list[str] | No
 def _labelled(sample: list[list[str]]) -> bool:
     """Whether the first column holds the rows' names or numbers, which R leaves unnamed."""
     column = [row[0] for row in sample]
-    return not _numbers(column) or column == [str(i + 1) for i in range(len(column))]
+    if not all(cell.isdecimal() for cell in column):
+        return not _numbers(column)
+    # Dropping the burn-in or thinning leaves the old numbers.
+    steps = {float(b) - float(a) for a, b in pairwise(column)}
+    return len(steps) == 1 and min(steps) > 0
 
 
 def unescaped(name: str) -> str:

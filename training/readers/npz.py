@@ -16,6 +16,7 @@ from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers import roles
 from nfconstraint.training.readers.choices import Choices
 from nfconstraint.training.readers.npy import DiskArray, disk_arrays
+from nfconstraint.training.readers.root_covariance import NOT_A_COVARIANCE
 from nfconstraint.training.readers.table import (
     Gather,
     Matrix,
@@ -26,11 +27,12 @@ from nfconstraint.training.readers.table import (
     reading,
     span,
 )
-from nfconstraint.training.readers.text_covariance import extras
+from nfconstraint.training.readers.text_covariance import EXTRAS, extras
 
 SAMPLES = "(flat|posterior)?(samples?|chains?|points|throws|draws)|posterior"
 COVARIANCE = "cov(ariance)?(matrix|mat)?"
 WEIGHTS = f"w|{roles.WEIGHT}|{roles.LOG_WEIGHT}"
+BOUNDS = "bounds|ranges|limits"
 NAMES = "(par|param|parameter)?(names|labels)|columns|parameters|params"
 
 
@@ -41,6 +43,7 @@ def read_numpy(path: Path, choices: Choices, covariance: bool) -> Table | Matrix
         if key is not None and key not in arrays:
             raise InputError(f"{path} has no array {key!r}{suggestion(key, arrays)}")
         blocks = [name for name, array in arrays.items() if len(array.shape) > 1]
+        blocks = [name for name in blocks if not roles.named([name], BOUNDS)]
         samples, matrices = roles.named(blocks, SAMPLES), roles.named(blocks, COVARIANCE)
         preferred = (matrices if covariance else samples or matrices) or blocks
         key = key or (preferred[0] if len(preferred) == 1 else None)
@@ -55,6 +58,8 @@ def read_numpy(path: Path, choices: Choices, covariance: bool) -> Table | Matrix
             key = key if len(roles.named(columns, known)) == len(columns) else None
         if key is None and len(samples) > 1:
             raise InputError(f"{path}: choose one of {quote_names(samples)} with --object")
+        if key is None:
+            choices.refuse(["names"], "arrays that have names: use --rename")
         return _table(path, arrays, key, names)
 
 
@@ -67,9 +72,15 @@ def _names(arrays: dict[str, DiskArray]) -> list[str] | None:
     return arrays[keys[0]][...].astype(str).tolist() if keys else None
 
 
-def _vectors(arrays: dict[str, DiskArray]) -> dict[str, Floats]:
+def _vectors(arrays: dict[str, DiskArray], size: int) -> dict[str, Floats]:
     flat = [key for key, array in arrays.items() if len(array.shape) == 1]
-    return {role: arrays[key][...].astype(float) for role, key in extras(flat).items()}
+    vectors = {role: arrays[key][...].astype(float) for role, key in extras(flat).items()}
+    for role, key in extras([key for key in arrays if not arrays[key].shape]).items():
+        if role in ("lower", "upper"):
+            vectors.setdefault(role, np.full(size, arrays[key][...], float))
+    if pairs := roles.named([key for key in arrays if arrays[key].shape[1:] == (2,)], BOUNDS):
+        vectors["lower"], vectors["upper"] = arrays[pairs[0]][...].astype(float).T
+    return vectors
 
 
 def _matrix(
@@ -79,7 +90,17 @@ def _matrix(
     names: Sequence[str] | None,
     choices: Choices,
 ) -> Matrix:
-    vectors = _vectors(arrays)
+    vectors = _vectors(arrays, arrays[key].shape[0])
+    scaled = "error" in vectors and np.allclose(np.diag(arrays[key][...]), 1)
+    if NOT_A_COVARIANCE.search(key) and not scaled and choices.object is None:
+        raise InputError(
+            f"{path}: by its name {key!r} is no covariance. If it is one, say so with --object"
+        )
+    centres = roles.named([k for k in arrays if len(arrays[k].shape) == 1], EXTRAS["central"])
+    if len(centres) > 1 and (choices.central is None or hasattr(choices.central, "keys")):
+        raise InputError(
+            f"{path}: the central values could be {quote_names(centres)}; give --central"
+        )
     if isinstance(choices.central, str):
         if choices.central not in arrays:
             raise InputError(f"{path} has no array {choices.central!r}")
@@ -93,6 +114,8 @@ def _matrix(
         central_source=choices.central if isinstance(choices.central, str) else None,
     )
     matrix.limit(vectors.get("lower"), vectors.get("upper"))
+    if scaled:
+        matrix.scale(vectors["error"])
     return matrix
 
 
@@ -133,10 +156,18 @@ def _table(
         table.set_aside(beside, f"not in {key!r}")
         if not (table.weight or table.log_weight):
             table.weight = next(iter(roles.named(beside, "w")), None)
-        vectors, unbounded = _vectors(others), np.full(len(main), np.nan)
+        vectors = _vectors({k: arrays[k] for k in arrays if k not in columns}, len(main))
+        unbounded = np.full(len(main), np.nan)
         ends = (vectors.get(side, unbounded) for side in ("lower", "upper"))
         table.bounds = {name: span(*pair) for name, *pair in zip(main, *ends, strict=True)}
-    elif others:
+        used = roles.named(list(others), "|".join([EXTRAS["lower"], EXTRAS["upper"], BOUNDS]))
+        others = {name: array for name, array in others.items() if name not in used}
+    odd = [name for name in arrays if arrays[name].shape == lead and name not in numeric]
+    if odd:
+        table.notes.append(f"Left out, as not real numbers: {quote_names(odd)}.")
+    if weights := roles.named(odd, WEIGHTS):
+        raise InputError(f"{path}: save the weights in {weights[0]!r} as real numbers")
+    if others:
         table.notes.append(f"Left out, as of another length: {quote_names(others)}.")
     return table
 

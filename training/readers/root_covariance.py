@@ -15,7 +15,9 @@ from nfconstraint.training.readers.root import choose
 from nfconstraint.training.readers.table import Matrix, given_names
 
 MATRIX = re.compile(r"TMatrixT(Sym)?<.*|TH2[DF]")
-NOT_A_COVARIANCE = re.compile(r"(?i)corr|inv|hessian$|precision|chol")
+NOT_A_COVARIANCE = re.compile(r"(?i)corr|inv|hess(ian)?$|fisher$|precision|chol")
+NOT_CENTRAL = re.compile(r"(?i)err|sigma|unc(ert|$)|width|std|low|upper|lb$|ub$|min$|max$")
+BEFORE_FIT, AFTER_FIT = re.compile("(?i)pre|prior|nom"), re.compile("(?i)post|best")
 T2K_FLUX = "total_flux_cov"
 # MaCh3 keeps many more vectors and lists than these.
 ROLES = {
@@ -105,16 +107,19 @@ class _Neighbours:
         """The one with this role whose name begins most like the matrix's."""
         found = [key for key in sizes if re.search(ROLES[role], key.lower().rpartition("/")[2])]
         if role == "central values":
-            found = [key for key in found if not re.search("err|sigma|low|upper|lb$|ub$", key)]
-            if "post" not in self._key.lower():
-                found = [key for key in found if "post" not in key.lower()]
-            else:
-                found = [key for key in found if not re.search("pre|prior|nom", key.lower())]
+            found = [key for key in found if not NOT_CENTRAL.search(key.rpartition("/")[2])]
+            if AFTER_FIT.search(self._key):
+                found = [key for key in found if not BEFORE_FIT.search(key)]
+            elif BEFORE_FIT.search(self._key):
+                found = [key for key in found if not AFTER_FIT.search(key)]
         if not found:
             return None
-        likeness = {key: len(commonprefix([key, self._key])) for key in found}  # noqa: RUF071
+        words = {key: re.findall("[A-Z]*[^A-Z_/]*", key) for key in [*found, self._key]}
+        likeness = {key: len(commonprefix([words[key], words[self._key]])) for key in found}  # noqa: RUF071
         best = [key for key in found if likeness[key] == max(likeness.values())]
-        best = [key for key in best if re.search("name|prior", key.lower())] or best
+        # Nothing tells whether a matrix beside both a prior and a best fit is from the fit.
+        if role == "names" or all(map(BEFORE_FIT.search, best)):
+            best = [key for key in best if re.search("name|prior", key.lower())] or best
         if len(best) > 1:
             option = {"names": "--names", "central values": "--central"}.get(role)
             raise InputError(

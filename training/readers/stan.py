@@ -39,11 +39,17 @@ def read_stan(layout: Layout) -> Table:
         table.streams = [replace(table.streams[0], burn_in=_warm_up(settings))]
     columns = [name for name in table.columns if name not in table.unused]
     variables = {key: list(names) for key, names in groupby(columns, _variable)}
-    in_order = table.value in table.columns[:2]
+    # Stan writes its own columns first. Once they have moved, so may the others have.
+    in_order = table.value in own[:2] and table.columns[-len(columns) :] == columns
     sampled = _sampled(layout, table, list(variables.values())) if in_order else None
     for i, (key, names) in enumerate(variables.items()):
         if GENERATED.fullmatch(key.lower()) if sampled is None else i >= sampled:
             table.set_aside(names, "transformed parameters or generated quantities")
+    if sampled is None:
+        table.notes.append(
+            "The file does not show where the parameters block ends: --drop any transformed "
+            "parameters and generated quantities that are left."
+        )
     return table
 
 

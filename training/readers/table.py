@@ -86,6 +86,15 @@ class Matrix(Contents):
         if self.central is not None and self.central.shape != (size,):
             raise InputError(f"{self.path} has {size} names but {self.central.size} central values")
 
+    def scale(self, errors: Floats) -> None:
+        """Errors beside a matrix either scale its correlations or repeat its diagonal."""
+        diagonal = np.diag(self.covariance)
+        if np.allclose(diagonal, 1):
+            self.covariance = self.covariance * np.outer(errors, errors)
+            self.notes.append("The matrix holds correlations, and is scaled by the errors.")
+        elif not np.allclose(diagonal, errors**2, rtol=0.1, atol=0):
+            raise InputError(f"{self.path}: the errors disagree with the diagonal of the matrix")
+
     def limit(self, lower: Floats | None, upper: Floats | None) -> None:
         size = len(self.columns)
         ends = [np.full(size, np.nan) if side is None else side for side in (lower, upper)]

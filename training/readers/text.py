@@ -18,7 +18,8 @@ from nfconstraint.training.readers.table import Stream, Table, given_names
 
 # Lines wait to be parsed as Python objects, so narrow rows cost more than their numbers.
 MAX_LINES_IN_A_PIECE = 100_000
-TAIL_LINES = 300
+TAIL_LINES, SUMMARY_LINES = 300, 10
+SUMMARY = re.compile(r"(?i)(totals?|sum|mean|average|median|std|stdev|sd|min|max):?")
 
 
 def read_text(layout: Layout, names: Sequence[str] | None, kind: str = "text table") -> Table:
@@ -64,6 +65,12 @@ def no_header(layout: Layout) -> str:
 def _whole_rows(layout: Layout) -> tuple[int, list[str]]:
     """Count the rows, less a last one that a running or killed job left half written."""
     tail = deque(enumerate(layout.rows(), 1), maxlen=TAIL_LINES)
+    for _, (number, text) in list(tail)[-SUMMARY_LINES:]:
+        label = cells(text, layout.separator)[0].strip()
+        if SUMMARY.fullmatch(label):
+            raise InputError(
+                f"{layout.path}, line {number} is a summary, {label!r}, and no sample: delete it"
+            )
     count, last = tail.pop()
     row = cells(last.text, layout.separator)
     whole = len(row) >= layout.width

@@ -60,6 +60,8 @@ def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
     below = extras([name for name in rows if name not in columns])
     if len(columns) == len(rows) and not below and not grid.labelled:
         beside = {}
+    for role in beside.keys() & below.keys():
+        raise InputError(f"{path} has both {beside[role]!r} and {below[role]!r}: keep one")
     across = {name: i for name, i in columns.items() if name not in beside.values()}
     down = {name: i for name, i in rows.items() if name not in below.values()}
     if len(across) != len(down):
@@ -88,18 +90,8 @@ def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
     if names is None:
         matrix.notes.append(f"The parameters are numbered, as {no_header(layout)}.")
     if "error" in vectors:
-        _apply_errors(matrix, vectors["error"])
+        matrix.scale(vectors["error"])
     return matrix
-
-
-def _apply_errors(matrix: Matrix, errors: Floats) -> None:
-    """Errors beside a matrix either scale its correlations or repeat its diagonal."""
-    diagonal = np.diag(matrix.covariance)
-    if np.allclose(diagonal, 1):
-        matrix.covariance = matrix.covariance * np.outer(errors, errors)
-        matrix.notes.append("The matrix holds correlations, and is scaled by the errors.")
-    elif not np.allclose(diagonal, errors**2, rtol=0.1, atol=0):
-        raise InputError(f"{matrix.path}: the errors disagree with the diagonal of the matrix")
 
 
 class _Grid:
