@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nfconstraint.arrays import Array, Floats
 from nfconstraint.density import Density
+from nfconstraint.training.blocks import SMALL
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.family import Family
 from nfconstraint.training.learner import Learner, Objective
@@ -17,13 +18,12 @@ Variables = dict[str, Floats]
 Report = Callable[[float], None]
 """Hears the fraction of the work that is done."""
 
-BATCH = 256
 PRIOR = 10.0
 """The pull on the variables towards zero, against one row with unit noise."""
 DAMPINGS = (256.0, 64.0, 16.0, 4.0, 0.0)
 """Further pulls, as multiples of that one, which are tried in turn."""
 STIFF = 16.0
-TRIAL_STEPS, MIN_STEPS, MAX_STEPS, REVIEWS = 400, 5000, 12_000, 10
+MIN_STEPS, MAX_STEPS, REVIEWS = 5000, 12_000, 10
 # A run ends when two reviews in a row are this much worse than the best.
 OVERFITTED = 0.1
 # A throw this many times the points' range from their middle has run away.
@@ -43,6 +43,8 @@ class Problem:
     """The variance of one such row's evidence about ln q."""
     misfit: Callable[[Density], float]
     """The loss of a model in the user's units, on other rows."""
+    batch: int = 256
+    trial_steps: int = 400
 
 
 def maximum_likelihood(
@@ -58,7 +60,10 @@ def maximum_likelihood(
         return surprise + RUNAWAY_PENALTY * _runaway_share(density, fitted[0])
 
     rows = {"points": family.to_working(fitted[0])}
-    return Problem(_mean_surprise, rows, fitted[1], effective, 1.0, misfit)
+    problem = Problem(_mean_surprise, rows, fitted[1], effective, 1.0, misfit)
+    # This gradient is noisy even at the optimum. A small model can afford to average it down.
+    small = len(family.parameters) <= SMALL
+    return replace(problem, batch=1024, trial_steps=600) if small else problem
 
 
 def _runaway_share(density: Density, points: Floats) -> float:
@@ -85,11 +90,11 @@ def descend(
     run = _Run(family, problem, rng, report)
     chosen = DAMPINGS[0]
     for damping in DAMPINGS:
-        if run.train(TRIAL_STEPS, damping, reviews=1):
+        if run.train(problem.trial_steps, damping, reviews=1):
             chosen = damping
     run.return_to_best()
     # If only a stiff model helped, it is rows that are lacking and not steps.
-    run.train(2 * TRIAL_STEPS if chosen > STIFF else run.final_steps, chosen, REVIEWS)
+    run.train(2 * problem.trial_steps if chosen > STIFF else run.final_steps, chosen, REVIEWS)
     return run.best
 
 
@@ -109,7 +114,7 @@ class _Run:
         self._rate, self.final_steps = budget.rate, min(max(budget.steps, MIN_STEPS), MAX_STEPS)
         # The shear has many variables and makes marginals inexact.
         self._sheared = problem.information > count * problem.noise**0.5
-        self._taken = 0
+        self._taken, self._most_steps = 0, len(DAMPINGS) * problem.trial_steps + self.final_steps
 
     def train(self, steps: int, damping: float, reviews: int) -> bool:
         """Say whether a better model was found."""
@@ -117,13 +122,13 @@ class _Run:
         decay = PRIOR * self._problem.noise / self._problem.information
         setbacks = 0
         for step in range(0, steps, CHUNK):
-            draws = self._reached[-1] * self._rng.random((CHUNK, BATCH))
+            draws = self._reached[-1] * self._rng.random((CHUNK, self._problem.batch))
             picked = np.searchsorted(self._reached, draws)
             batches = {name: values[picked] for name, values in self._rows.items()}
             rates = schedule.rates(step, step)
             self._learner.advance(batches, rates, decay, self._sheared, damping * decay)
             self._taken += CHUNK
-            self._report(self._taken / (len(DAMPINGS) * TRIAL_STEPS + self.final_steps))
+            self._report(self._taken / self._most_steps)
             if (step + CHUNK) * reviews // steps > step * reviews // steps:
                 variables = self._learner.variables
                 misfit = self._misfit(variables)
