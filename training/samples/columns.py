@@ -13,6 +13,9 @@ LINEAR, CURVED = 1e-6, 4e-3
 ROWS, INPUTS, SHORTLIST, NEW_TERMS, ROUNDS = 1200, 48, 400, 8, 16
 # The correlation with a product of two columns below which no formula is looked for.
 PROMISING = 0.2
+# A value is a stray if it is this many times as far out as the next but two, which is no more than
+# this many interquartile ranges out. Tails as heavy as Cauchy's seldom do both.
+STRAY, ORDINARY = 20, 4
 
 
 def without_density(points: Floats) -> dict[int, str]:
@@ -28,6 +31,19 @@ def without_density(points: Floats) -> dict[int, str]:
         elif len(distinct) <= 3 and np.count_nonzero(steps) > MAX_LABELS:
             reasons[i] = "a label or a counter"
     return reasons
+
+
+def stray(samples: Samples) -> tuple[int, int] | None:
+    """The row and column of a lone value, such as a total or -999, that would decide a width."""
+    low, middle, high = np.quantile(samples.spread(ROWS).points, [0.25, 0.5, 0.75], axis=0)
+    reach = np.maximum(samples.points.max(axis=0) - middle, middle - samples.points.min(axis=0))
+    for i in np.flatnonzero(reach > STRAY * (high - low)):
+        distances = abs(samples.points[:, i] - middle[i])
+        usual = np.unique(distances)[-4:][0]
+        share = samples.mean(distances > STRAY * usual)
+        if 0 < usual < ORDINARY * (high - low)[i] and share**0.5 * reach[i] > usual / 10:
+            return int(distances.argmax()), int(i)
+    return None
 
 
 def derived(samples: Samples) -> list[int]:

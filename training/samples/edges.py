@@ -1,24 +1,22 @@
 """Hard edges that the samples show, though no bound was given for them."""
 
-import itertools
 import math
 
 import numpy as np
 from scipy import special
 
 from nfconstraint.arrays import Floats
-from nfconstraint.parameters import Parameters
-from nfconstraint.training.samples.rows import Samples
 
 FALSE_ALARM = 1e-3
 # The edge is judged on this many effective samples next to it, against eight times as many.
 NEAREST, WIDER = 25, 8
 # A Gaussian tail that would have put this many effective samples beyond zero is not believed.
 MISSING = 7.0
-MAX_PAIRED = 60
 
 
-def lower_edge(column: Floats, weights: Floats, effective: float, tests: int) -> float:
+def lower_edge(
+    column: Floats, weights: Floats, effective: float, tests: int, zero_is_likely: bool = True
+) -> float:
     """Where the samples stop at their low end, or -inf if they just thin out."""
     least, share = column.min(), min(NEAREST / effective, 0.5 / WIDER)
     levels = [share, WIDER * share, 0.16, 0.5]
@@ -35,7 +33,7 @@ def lower_edge(column: Floats, weights: Floats, effective: float, tests: int) ->
     mean = np.average(column, weights=weights)
     spread = np.sqrt(np.average((column - mean) ** 2, weights=weights))
     missing = effective * special.ndtr(-median / min(spread, 2 * (median - low)))
-    if 0 <= least < 2 * gap and (missing > MISSING or stopping_short < 0.05):
+    if zero_is_likely and 0 <= least < 2 * gap and (missing > MISSING or stopping_short < 0.05):
         return 0.0
     return -math.inf
 
@@ -49,23 +47,3 @@ def _roundest(low: float, high: float) -> float:
         if (candidate := math.floor(high * 10.0**decimals) / 10.0**decimals) >= low:
             return min(round(candidate, decimals), float(high))
     return float(high)
-
-
-def slanted_edges(parameters: Parameters, samples: Samples, effective: Floats) -> list[str]:
-    """Orderings such as a ≥ b and limits such as a + b ≤ 1, which no bound can express."""
-    if len(parameters) > MAX_PAIRED:
-        return []
-    points, (lower, upper), found = samples.points, parameters.limits, []
-    sigma, tests = points.std(axis=0), len(parameters) ** 2
-    for i, j in itertools.permutations(range(len(parameters)), 2):
-        if max(sigma[i], sigma[j]) > 4 * min(sigma[i], sigma[j]):
-            continue  # the wider one's own edge would show through
-        a, b = parameters.names[i], parameters.names[j]
-        margins = {f"{a} ≥ {b}": (points[:, i] - points[:, j], lower[i] - upper[j])}
-        if i < j:
-            margins[f"{a} + {b} ≤ 1"] = 1 - points[:, i] - points[:, j], 1 - upper[i] - upper[j]
-        for text, (margin, least_allowed) in margins.items():
-            close = least_allowed < 0 <= margin.min() < 0.3 * margin.std()
-            if close and lower_edge(margin, samples.weights, effective[[i, j]].min(), tests) == 0:
-                found.append(text)
-    return found

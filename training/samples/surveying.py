@@ -13,8 +13,9 @@ from nfconstraint.sampling import checked_count
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.samples import columns, convergence
 from nfconstraint.training.samples.autocorrelation import effective_size
-from nfconstraint.training.samples.edges import lower_edge, slanted_edges
+from nfconstraint.training.samples.edges import lower_edge
 from nfconstraint.training.samples.rows import Samples, gather
+from nfconstraint.training.samples.slants import slanted_edges
 
 # A value printed with six digits can pass its bound by this share.
 PRINTING = 1e-5
@@ -73,6 +74,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     if len(reasons) == len(parameters):
         raise InputError(f"no column of the {len(samples):,} distinct rows varies continuously")
     parameters, samples = _without(reasons, parameters, samples)
+    notes += _wrapped(parameters, samples)
     centre = _circular_mean(parameters, samples)
     samples = replace(samples, points=_unwrapped(parameters, centre, samples.points))
 
@@ -87,6 +89,13 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
             parameters, samples, centre, constants, share, effective, None, tuple(notes), complaint
         )
 
+    if place := columns.stray(samples):
+        row, column = place
+        raise InputError(
+            f"{chain.runs[samples.run[row]].label}, sample {samples.row[row] + 1:,}: "
+            f"{parameters.names[column]!r} is {samples.points[place]:g}, far from all other "
+            "samples, as a total or the mark of a missing value would be. Delete such rows"
+        )
     if derived := columns.derived(samples):
         names = quote_names((parameters.names[i] for i in derived), 30)
         notes.append(f"Dropped as functions of the other columns: {names}.")
@@ -99,8 +108,8 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         parameters = _with_edges(parameters, samples, effective, notes)
         if slanted := slanted_edges(parameters, samples, effective):
             notes.append(
-                f"The model smooths over hard edges that are not bounds: {', '.join(slanted)}. "
-                "To keep one, use that difference or sum as a parameter."
+                f"The model smooths over hard edges that are not bounds: {'; '.join(slanted)}. "
+                "To keep one, use the distance to it as a parameter."
             )
     worst = float(min(r_hats.max(), 1e6))  # a stuck parameter's is infinite, which JSON cannot hold
     return Survey(
@@ -133,6 +142,12 @@ def _without(
     if len(kept) == len(parameters):
         return parameters, samples
     return parameters.subset(kept), replace(samples, points=samples.points.take(kept, axis=1))
+
+
+def _wrapped(parameters: Parameters, samples: Samples) -> list[str]:
+    """A sampler may let an angle run on, but degrees with bounds in radians look the same."""
+    over = parameters.is_periodic & (np.ptp(samples.points, axis=0) > 1.001 * parameters.period)
+    return [f"Wrapped, as wider than their period: {parameters.quote(over)}."] if over.any() else []
 
 
 def _circular_mean(parameters: Parameters, samples: Samples) -> Floats:
