@@ -2,12 +2,14 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from nfconstraint.document import Parameter
 from nfconstraint.layers.base import MAX_PARAMETERS
 from nfconstraint.parameters import Parameters
 from nfconstraint.training.likelihood import Likelihood
+from nfconstraint.training.rows import Rows, Stage, final
 
 RUN_VERSION = (1, 0)
 
@@ -39,6 +41,9 @@ class Manifest(Header):
     fit: int = Field(default=1, ge=1, lt=2**32)
     finished_budget: int = 0
     """The largest `max_calls` of an earlier fit that finished. Only a larger one buys new calls."""
+    trained_from: int = 0
+    validated_from: int = 0
+    """Earlier fits drew blind to a part of the likelihood, so their draws are not used for this."""
 
     @classmethod
     def first(cls, likelihood: Likelihood, settings: Settings) -> "Manifest":
@@ -59,7 +64,19 @@ class Manifest(Header):
     def following(self, settings: Settings, finished: bool) -> "Manifest":
         budget = max(self.finished_budget, self.settings.max_calls if finished else 0)
         changes = {"settings": settings, "fit": self.fit + 1, "finished_budget": budget}
+        if settings.nan_mended_at != self.settings.nan_mended_at:
+            changes |= {"validated_from": self.fit + 1, "finished_budget": 0}
         return self.model_copy(update=changes)
+
+    def drawing_anew(self) -> "Manifest":
+        changes = {"trained_from": self.fit, "validated_from": self.fit, "finished_budget": 0}
+        return self.model_copy(update=changes)
+
+    def uses(self, rows: Rows) -> Rows:
+        """Those of the rows that count in the present fit."""
+        first = np.zeros(len(Stage), int)
+        first[Stage.TRAINING], first[Stage.VALIDATION] = self.trained_from, self.validated_from
+        return final(rows[rows["fit"] >= first[rows["stage"]]])
 
     def likelihood(self) -> Likelihood:
         """One that cannot be called."""

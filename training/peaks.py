@@ -62,12 +62,12 @@ def all_peaks(
     def follow(start: Floats) -> None:
         summit = climb(workers, start, first.conditional_sigma)
         matters = summit.cost < min(peak.cost for peak in peaks) + NEGLIGIBLE
-        if matters and _is_separate(workers, summit.point, summit.cost, peaks):
+        if matters and is_separate(workers, summit.point, summit.cost, peaks):
             peaks.append(curvature.measure(workers, summit, rng))
 
     def follow_if_separate(start: Floats) -> None:
         cost = float(workers.cost(start[None])[0])
-        if np.isfinite(cost) and _is_separate(workers, start, cost, peaks):
+        if np.isfinite(cost) and is_separate(workers, start, cost, peaks):
             follow(start)
 
     if len(target.start) > 1:
@@ -94,7 +94,7 @@ def all_peaks(
     return sorted(kept, key=lambda peak: peak.cost)
 
 
-def _is_separate(workers: Workers, point: Floats, cost: float, peaks: list[Peak]) -> bool:
+def is_separate(workers: Workers, point: Floats, cost: float, peaks: list[Peak]) -> bool:
     """Whether a ridge lies between `point` and each of the peaks."""
     for peak in peaks:
         way = workers.parameters.separation(peak.point, point)

@@ -135,6 +135,9 @@ def refit(
         likelihood = folder.manifest.likelihood()
         method = Method(likelihood.parameters, architecture, loss)
         chosen["method"] = method.description
+        if folder.manifest.finished_budget and not folder.result():
+            # An extension that is under way must not pass for finished, or it could never go on.
+            chosen["max_calls"] = folder.manifest.finished_budget
         settings = Settings.model_validate(folder.manifest.settings.model_dump() | chosen)
         calls = Workers(likelihood, None, settings.max_calls, display.calls)
         flow = Run(folder, calls, settings, method, device, display).complete(None)

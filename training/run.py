@@ -49,13 +49,12 @@ class Run:
         self._began = self._saved = time.monotonic()
         self._rng = np.random.default_rng(settings.seed)
         self._reserved = int(np.clip(0.08 * settings.max_calls, MIN_VALIDATION_CALLS, 8000))
-        self._fit = 0
+        self._manifest = folder.manifest or Manifest.first(workers.likelihood, settings)
         # What the folder held at the beginning, by stage.
-        self._rows, self._calls, self._failures = np.zeros((3, len(Stage)), int)
+        self._calls, self._failures = np.zeros((2, len(Stage)), int)
         for rows in folder.rows():
             for stage in Stage:
                 own = final(rows[rows["stage"] == stage])
-                self._rows[stage] += len(own)
                 self._calls[stage] += count_calls(own)
                 self._failures[stage] += failed(own).sum()
         workers.calls, workers.dispatcher.record = int(self._calls.sum()), folder.record
@@ -65,38 +64,49 @@ class Run:
         folder, settings = self._folder, self._settings
         survey = Survey.from_arrays(stored) if (stored := folder.load(SURVEY)) else None
         outdated = bool(survey and target and not survey.is_of(target))
-        manifest = folder.manifest or Manifest.first(self._workers.likelihood, settings)
         result = folder.result()
-        if manifest.settings != settings or outdated:
-            manifest = manifest.following(settings, finished=result is not None)
+        if self._manifest.settings != settings or outdated:
+            self._manifest = self._manifest.following(settings, finished=result is not None)
         elif result:
             return result
-        spending = target is not None and settings.max_calls > manifest.finished_budget
-        self._begin(manifest, spending)
+        self._begin(self._spending(target))
         if target and (outdated or not survey):
-            survey = self._survey(target)
+            survey = self._survey(target, survey)
         if not survey:
             raise InputError(f"{folder.path} has lost its {SURVEY}, which train can make again")
-        if self._rows.any():  # the seed alone would draw the same points again
-            self._rng = np.random.default_rng([settings.seed, self._fit, self._rows.sum()])
-        if not spending:
+        if earlier := int(self._calls.sum()):  # the seed alone would draw the same points again
+            self._rng = np.random.default_rng([settings.seed, self._fit, earlier])
+        if not self._spending(target):
             self._workers.budget = self._workers.calls
         flow = self._validated(self._trained(survey))
         folder.finish(flow)
         return flow
 
-    def _begin(self, manifest: Manifest, spending: bool) -> None:
+    @property
+    def _fit(self) -> int:
+        return self._manifest.fit
+
+    def _spending(self, target: Target | None) -> bool:
+        return target is not None and self._settings.max_calls > self._manifest.finished_budget
+
+    def _stored(self, stage: Stage) -> Iterator[Rows]:
+        return map(self._manifest.uses, self._folder.rows(stage))
+
+    def _count(self, stage: Stage) -> int:
+        return sum(map(len, self._stored(stage)))
+
+    def _begin(self, spending: bool) -> None:
         """A fit that could never be validated must not displace the one under way."""
         folder, workers = self._folder, self._workers
-        going_on = not folder.manifest or manifest.fit == folder.manifest.fit
+        going_on = not folder.manifest or self._fit == folder.manifest.fit
         fresh_draws = spending and (going_on or workers.calls_left >= MIN_VALIDATION_CALLS)
-        if not fresh_draws and self._rows[Stage.VALIDATION] < MIN_VALIDATION_CALLS / 2:
+        if not fresh_draws and self._count(Stage.VALIDATION) < MIN_VALIDATION_CALLS / 2:
             raise InputError(
-                f"the run in {folder.path} is not finished after {workers.calls:,} calls: go on "
-                "with train, and a max_calls that leaves room for more"
+                f"the run in {folder.path} is not finished after {workers.calls:,} calls, or was "
+                "finished before the likelihood's NaN was mended: go on with train, and a "
+                "max_calls that leaves room for more"
             )
-        folder.begin(manifest)
-        self._fit = manifest.fit
+        folder.begin(self._manifest)
         for rows in folder.rows():
             workers.faults.count(rows)
 
@@ -106,16 +116,29 @@ class Run:
         for rows in self._folder.rows(stage):
             yield final(rows[~failed(rows)] if mended else rows)
 
-    def _survey(self, target: Target) -> Survey:
+    def _survey(self, target: Target, before: Survey | None) -> Survey:
         self._display.stage("Finding the best fit")
         with self._workers.replaying(Stage.SURVEY, self._earlier(Stage.SURVEY)):
             survey = Survey.make(target, self._workers, self._rng)
+        if before and (peak := survey.peak_beyond(before, self._workers)):
+            self._draw_anew(peak)
         self._folder.save(SURVEY, survey.arrays())
         return survey
 
+    def _draw_anew(self, peak: Peak) -> None:
+        """Stored draws would neither teach the model a new peak, nor show that it is wrong."""
+        workers = self._workers
+        if workers.calls_left - self._reserved < MIN_TRAINING_CALLS:
+            raise InputError(
+                f"the run's {workers.calls:,} calls knew nothing of the peak at "
+                f"{workers.likelihood.describe(peak.point)}, so training must begin again: raise "
+                "max_calls by as many as a new run would need"
+            )
+        self._manifest = self._manifest.drawing_anew()
+        self._folder.begin(self._manifest)
+
     def _training_calls(self) -> int:
-        known = int(self._rows[Stage.TRAINING])
-        calls = known + max(0, self._workers.calls_left - self._reserved)
+        calls = self._count(Stage.TRAINING) + max(0, self._workers.calls_left - self._reserved)
         if calls < MIN_TRAINING_CALLS:
             raise self._workers.out_of_calls()
         return calls
@@ -135,8 +158,8 @@ class Run:
         workers, folder = self._workers, self._folder
         family = self._method.family(survey.peaks, survey.nonlinear)
         self._display.stage("Training")
-        earlier = folder.rows(Stage.TRAINING)
-        if self._rows[Stage.TRAINING]:
+        earlier = self._stored(Stage.TRAINING)
+        if self._count(Stage.TRAINING):
             calls = self._training_calls()
         else:
             first, calls = self._first_data(survey.peaks[0])
@@ -149,7 +172,7 @@ class Run:
             fitting.restore(state)
         trainer = Trainer(fitting, workers, self._rng, self._fit)
         for rows in earlier:
-            trainer.recall(final(rows))
+            trainer.recall(rows)
 
         def after_steps() -> None:
             self._display.training(fitting.step / fitting.schedule.steps, fitting.running_ress)
@@ -193,8 +216,8 @@ class Run:
         # A run that stopped early should not spend most of its calls here.
         spent = workers.calls - int(self._calls[Stage.VALIDATION])
         wanted, kept = min(self._reserved, max(1500, spent // 4)), workers.rows()
-        for rows in self._folder.rows(Stage.VALIDATION):
-            kept = np.concatenate([kept, final(rows)])[-wanted:]
+        for rows in self._stored(Stage.VALIDATION):
+            kept = np.concatenate([kept, rows])[-wanted:]
         missing = min(workers.calls_left, wanted - int(np.sum(kept["fit"] == self._fit)))
         parts, proposal = [kept], fitting.proposal(model.density, VALIDATION_SHARES)
         shares = np.array_split(np.arange(missing), max(missing // 500, 1)) if missing > 0 else []

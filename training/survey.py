@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nfconstraint.arrays import Floats
 from nfconstraint.training.blocks import nonlinear_block, walled
 from nfconstraint.training.buffer import Columns
 from nfconstraint.training.curvature import Peak
-from nfconstraint.training.peaks import all_peaks, first_peak
+from nfconstraint.training.peaks import all_peaks, first_peak, is_separate
 from nfconstraint.training.target import Target
 from nfconstraint.training.workers import Workers
 
@@ -35,11 +36,20 @@ class Survey(NamedTuple):
         hints = _hints(target)
         if {k: v.shape for k, v in hints.items()} != {k: v.shape for k, v in self.given.items()}:
             return False
-        slack = {"given_nonlinear": 0.0}
+        slack: dict[str, Floats | float] = {"given_nonlinear": 0.0}
+        if target.covariance is not None:
+            sigma = np.sqrt(np.diag(target.covariance))
+            slack["given_covariance"] = 0.05 * np.outer(sigma, sigma)
         return all(
             (abs(value - self.given[name]) <= slack.get(name, 0.05 * self.peaks[0].sigma)).all()
             for name, value in hints.items()
         )
+
+    def peak_beyond(self, other: "Survey", workers: Workers) -> Peak | None:
+        """One that the other survey did not find."""
+        new = (p for p in self.peaks if is_separate(workers, p.point, p.cost, other.peaks))
+        with workers.exploring():
+            return next(new, None)
 
     def arrays(self) -> Columns:
         peaks = {name: np.array([getattr(p, name) for p in self.peaks]) for name in _PEAK_FIELDS}
@@ -62,6 +72,8 @@ def _hints(target: Target) -> Columns:
     hints: Columns = {"given_start": target.start}
     if target.best_fit is not None:
         hints["given_best_fit"] = target.best_fit
+    if target.covariance is not None:
+        hints["given_covariance"] = target.covariance
     if target.nonlinear is not None:
         hints["given_nonlinear"] = np.array(target.parameters.positions(target.nonlinear), np.int64)
     return hints

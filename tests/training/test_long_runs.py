@@ -160,6 +160,66 @@ def test_nan_that_stopped_a_run_does_not_count_as_zero_once_it_is_mended(tmp_pat
     assert ress(flow) > 0.99
 
 
+def test_a_peak_that_a_new_start_finds_gets_draws_of_its_own(tmp_path):
+    def nll(x):
+        return -np.logaddexp(-gumbel(x), np.log(0.5) - gumbel(x - 300))
+
+    shutil.copytree(VERSION_1, tmp_path / "run")
+    target = Target(nll=nll, names=["x"], start=[[1], [301]])
+    with pytest.raises(InputError, match=r"knew nothing of the peak at x=(299|300).*max_calls"):
+        go_on(tmp_path, target, max_calls=1400)
+    flow = go_on(tmp_path, target, max_calls=2200)
+    assert flow.validation.log_evidence == pytest.approx(np.log(1.5), abs=0.02)
+    assert flow.validation.ress > 0.98
+    assert np.mean(flow.sample(20_000, seed=1) > 150) == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_a_finished_run_whose_nan_was_mended_needs_fresh_validation_draws(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path / "run")
+    journal = Journal(tmp_path / "run" / "evaluations.bin", layout := row_type(1, False))
+    holes = np.zeros(3, layout)
+    holes["point"], holes["log_likelihood"], holes["status"] = 2.0, np.nan, Status.NAN_REGION
+    journal.append(holes)
+    journal.close()
+    with pytest.raises(InputError, match=r"NaN was mended.*max_calls"):
+        go_on(tmp_path)
+
+
+def test_a_refit_does_not_end_an_extension_that_was_stopped(tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    shutil.copytree(VERSION_1, tmp_path / "run")
+    with monkeypatch.context() as patch:
+        patch.setattr("nfconstraint.training.run.Run._trained", stop)
+        with pytest.raises(KeyboardInterrupt):
+            go_on(tmp_path, max_calls=1500)
+    calls = refit(tmp_path / "run", progress=False).provenance["calls"]
+    assert go_on(tmp_path, max_calls=1500).provenance["calls"] > calls
+
+
+def test_a_gradient_that_was_mended_is_not_mixed_with_the_stored_one(tmp_path):
+    def attempt(factor):
+        target = Target(
+            nll=gumbel, gradient=lambda x: factor * (1 - np.exp(-x)), names=["x"], start=[1]
+        )
+        with pytest.raises(InputError) as caught:
+            go_on(tmp_path, target)
+        return str(caught.value)
+
+    assert "gradient does not match" in attempt(2.0)
+    assert "gradient does not match" in attempt(2.0)
+    assert "another gradient for 'x'. Choose another run_dir" in attempt(1.0)
+
+
+@pytest.mark.parametrize(("variance", "same"), [(1.001, True), (2.0, False), (None, False)])
+def test_a_survey_knows_the_covariance_that_it_was_given(variance, same):
+    given = {"given_start": np.ones((1, 1)), "given_covariance": np.eye(1)}
+    survey = Survey([Peak(np.zeros(1), 1.0, np.eye(1))], [0], given)
+    target = Target(nll=gumbel, names=["x"], start=[1], covariance=variance and [[variance]])
+    assert survey.is_of(target) is same
+
+
 def test_a_second_trainer_is_refused(finished):
     with open_folder(finished / "run"), pytest.raises(InputError, match="another trainer"):
         go_on(finished)
