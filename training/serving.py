@@ -6,11 +6,10 @@ import pickle
 import select
 import signal
 import sys
-import traceback
 import zlib
 from multiprocessing.connection import Connection
 
-from nfconstraint.errors import InputError, NFConstraintError, TrainingError
+from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.training.answers import Identity, Task, answer
 from nfconstraint.training.program import Program
 from nfconstraint.training.target import built
@@ -44,12 +43,7 @@ def _answer_tasks(connection: Connection) -> None:
             f"a worker cannot unpickle the likelihood ({type(error).__name__}: {error}). Its "
             "modules must be importable there; workers=0 calls it in this process"
         ) from error
-    try:
-        target = built(source)
-    except NFConstraintError:
-        raise
-    except Exception:
-        raise TrainingError(f"making the Target failed:\n{traceback.format_exc()}") from None
+    target = built(source)
     likelihood, identity = target.likelihood.settled(target.start[0]), None
     # What each worker builds for itself may differ: from other files, or from unseeded toy data.
     if target is not source or isinstance(likelihood.function, Program):

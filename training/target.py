@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nfconstraint.arrays import Floats, frozen
-from nfconstraint.errors import InputError
+from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.files import PathLike
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
@@ -108,7 +109,7 @@ class Target:
         Its limits, `errordef` and gradient are used, and so is its result if it has a valid one.
         `options` are further arguments of `Target`, such as `periodic`.
         """
-        return cls(**sources.minuit_arguments(minuit) | options)
+        return cls(**_amended(sources.minuit_arguments(minuit), options))
 
     @classmethod
     def from_pyhf(
@@ -124,7 +125,8 @@ class Target:
         Gradients come from JAX. `modifier_settings` are pyhf's, such as interpolation codes.
         `options` are further arguments of `Target`.
         """
-        return cls(**sources.pyhf_arguments(workspace, measurement, modifier_settings) | options)
+        arguments = sources.pyhf_arguments(workspace, measurement, modifier_settings)
+        return cls(**_amended(arguments, options))
 
     @classmethod
     def from_gundam(cls, sampler: Any, **options: Any) -> "Target":
@@ -170,6 +172,16 @@ class Target:
         return f"<Target of {len(self.names)} parameters, {gradients} gradients>"
 
 
+def _amended(arguments: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Bounds given by name leave the other parameters the bounds that they had."""
+    amended = arguments | options
+    for side in ("lower", "upper"):
+        if hasattr(amended[side], "keys"):
+            own = dict(zip(amended["names"], arguments[side], strict=False))
+            amended[side] = own | dict(amended[side])
+    return amended
+
+
 Source = Target | Callable[[], Target]
 
 
@@ -183,6 +195,12 @@ def built(source: Source) -> Target:
             "train takes a Target, or a function without arguments that makes one. For a "
             "likelihood, write Target(nll=function, names=names, start=start)"
         ) from None
-    if not isinstance(target := source(), Target):
+    try:
+        target = source()
+    except NFConstraintError:
+        raise
+    except Exception:
+        raise TrainingError(f"making the Target failed:\n{traceback.format_exc()}") from None
+    if not isinstance(target, Target):
         raise InputError(f"the function must return a Target, not {type(target).__name__}")
     return target

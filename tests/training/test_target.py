@@ -151,6 +151,13 @@ def test_from_minuit(errordef, takes_array):
     np.testing.assert_allclose(found.gradient, -pulls * [1, 2])
 
 
+def test_a_bound_given_by_name_leaves_the_other_limits_of_a_fit():
+    fit = Minuit(NormalConstraint(NAMES, [0, 0], [1, 1]), a=1, b=1)
+    fit.limits["a"] = (0, 4)
+    parameters = Target.from_minuit(fit, lower={"b": -3}, upper={"b": 3}).parameters
+    assert (parameters.lower.tolist(), parameters.upper.tolist()) == ([0, -3], [4, 3])
+
+
 def test_from_minuit_with_a_cost_object():
     target = Target.from_minuit(Minuit(NormalConstraint(NAMES, [0, 0], [1, 1]), a=1, b=1))
     np.testing.assert_allclose(evaluate(target).log_likelihood, LOG_L)

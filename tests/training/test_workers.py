@@ -130,6 +130,7 @@ def test_workers_that_make_different_likelihoods_are_refused():
     ("make", "options", "error", "message"),
     [
         (lambda: 1 / 0, {}, TrainingError, "(?s)making the Target failed.*ZeroDivisionError"),
+        (lambda: 1 / 0, {"count": 0}, TrainingError, "(?s)Target failed.*ZeroDivisionError"),
         (lambda: time.sleep(600), {"load_timeout": 0.05}, TrainingError, "failed to load 3 times"),
         (lambda: 3, {"count": 0}, InputError, "must return a Target, not int"),
         (lambda x: x, {"count": 0}, InputError, r"write Target\(nll="),
