@@ -8,6 +8,7 @@ from scipy import linalg, optimize
 from nfconstraint.architecture import Architecture
 from nfconstraint.arrays import Floats, Weights
 from nfconstraint.density import Density
+from nfconstraint.errors import TrainingError
 from nfconstraint.kinks import Evaluate, mean_hessian, profiled_covariance
 from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
@@ -18,16 +19,20 @@ SEARCH_STARTS = 4
 HESSIAN_STEP = 2e-5
 # Below this curvature, in units of the throws' own spread, a direction counts as flat.
 FLAT = 0.05
+# A range this many times that of the central 98% of the throws is no heavy tail, but a fault.
+RUNAWAY = 1e5
 
 
 def assemble(parameters: Parameters, architecture: Architecture, weights: Weights) -> Model:
     uncut = architecture.model_copy(update={"log_mass": 0.0})
     density = Density.invertible(parameters, uncut, weights)
     rng = np.random.default_rng(0)
-    architecture = uncut.model_copy(update={"log_mass": _log_mass_inside(density, rng)})
-    draws = density.from_base(
-        rng.standard_normal((max(2048, 3 * len(parameters)), len(parameters)))
-    )
+    with np.errstate(all="ignore"):
+        architecture = uncut.model_copy(update={"log_mass": _log_mass_inside(density, rng)})
+        draws = density.from_base(
+            rng.standard_normal((max(2048, 3 * len(parameters)), len(parameters)))
+        )
+        _refuse_runaways(parameters, draws)
     # Shrunken draws lie near the peak of each component, which ordinary ones never do.
     near_peaks = rng.standard_normal((256, len(parameters))) * 0.05
     near_peaks[:, 0] = rng.standard_normal(256)
@@ -41,6 +46,20 @@ def assemble(parameters: Parameters, architecture: Architecture, weights: Weight
         else:
             covariance = _kinked_covariance(evaluate, parameters, mode, draws)
     return Model(parameters, architecture, weights, mode, covariance)
+
+
+def _refuse_runaways(parameters: Parameters, draws: Floats) -> None:
+    """The spread of such throws would give no scale for the mode, and no covariance."""
+    low, high = np.quantile(draws, [0.01, 0.99], axis=0)
+    if not (sound := np.ptp(draws, axis=0) < RUNAWAY * (high - low)).all():
+        raise _ran_away(f"in {parameters.quote(~sound)}")
+
+
+def _ran_away(where: str) -> TrainingError:
+    return TrainingError(
+        f"the model's throws run away {where}. Check that the density falls off in every "
+        "direction and give bounds where it does not, or train with another seed"
+    )
 
 
 def _log_mass_inside(density: Density, rng: np.random.Generator) -> float:
@@ -121,8 +140,11 @@ def minimise(
 def _covariance(hessian: Floats, draws: Floats) -> Floats:
     """The inverse Hessian. Along a flat direction, which has none, the spread of the throws."""
     scale = draws.std(axis=0)
-    spread = scale[:, None] * np.linalg.cholesky(np.atleast_2d(np.corrcoef(draws.T)))
-    curvatures, axes = np.linalg.eigh(spread.T @ hessian @ spread)
+    try:
+        spread = scale[:, None] * np.linalg.cholesky(np.atleast_2d(np.corrcoef(draws.T)))
+        curvatures, axes = np.linalg.eigh(spread.T @ hessian @ spread)
+    except np.linalg.LinAlgError:
+        raise _ran_away("along a line") from None
     factor = spread @ axes / np.sqrt(np.where(curvatures < FLAT, 1.0, curvatures))
     return factor @ factor.T
 

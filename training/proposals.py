@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from nfconstraint.architecture import Architecture, with_prefix
 from nfconstraint.arrays import Floats
 from nfconstraint.density import Density
-from nfconstraint.training.likelihood import Likelihood
 
 PROFILE_SIGMAS = 6.0
 CENTRE_SPREAD = 0.05
@@ -110,14 +109,4 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
         log_checkpoint[usable],
         kind[usable],
         0,
-    )
-
-
-def draw_batch(
-    likelihood: Likelihood, proposal: Proposal, count: int, seed: int, gradients: bool
-) -> Batch:
-    batch = draw(proposal, count, seed)
-    found = likelihood(batch.points, gradients)
-    return batch._replace(
-        log_likelihood=found.log_likelihood, gradient=found.gradient, calls=found.calls
     )

@@ -17,6 +17,8 @@ MAX_PARETO_K = 0.7
 # A draw this far above the best fit, in ln L, cannot belong to the same peak.
 ABOVE_PEAK = 30.0
 TAIL_CHI2 = 25.0
+# For ln q where a model overflows at another's draws. NaN would pass every test below.
+NO_DENSITY = -1e30
 
 
 def relative_ess(log_weights: Floats) -> float:
@@ -49,7 +51,8 @@ def check_peak(likelihood: Likelihood, batch: Batch, peak: Peak) -> None:
 def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
     """`batch` was never fitted to. Its `log_checkpoint` is `model`'s, whichever model drew it."""
     log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
-    log_weights = log_likelihood - batch.log_checkpoint
+    log_q = np.nan_to_num(batch.log_checkpoint, nan=NO_DENSITY, neginf=NO_DENSITY)
+    log_weights = log_likelihood - log_q
     inside = model.parameters.contains(batch.points)
     plain = inside & (batch.kind == Kind.PLAIN)
     own, drawn = log_weights[plain], (log_likelihood - batch.log_proposal)[plain]
@@ -60,15 +63,16 @@ def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
     squares = weights * np.exp(np.minimum(own - log_evidence, 300.0))
     ress = min(1.0, float(1 / squares.mean()))
     influence = ress * (2 * weights - ress * squares)
+    masses = special.softmax((log_q - batch.log_proposal)[plain])
 
     # rESS cannot see mass where the model has none; the wider draws can.
     wide = batch.kind == Kind.WIDE
-    density, ratio = batch.log_checkpoint[wide], log_weights[wide] - log_evidence
+    density, ratio = log_q[wide], log_weights[wide] - log_evidence
     excess = np.maximum(np.exp(np.minimum(ratio, 500.0)) - 3, 0.0)
     missed = excess * np.exp(density - batch.log_proposal[wide])
 
     true_chi2 = -2 * (log_likelihood + peaks[0].cost)
-    model_chi2 = -2 * (batch.log_checkpoint - model.density.log_prob(model.mode[None])[0])
+    model_chi2 = -2 * (log_q - model.density.log_prob(model.mode[None])[0])
     quoted = (batch.kind == Kind.PROFILE) & (true_chi2 < TAIL_CHI2 + len(model.mode) / 4)
     errors = (model_chi2 - true_chi2)[quoted]
     shift = min(
@@ -85,7 +89,7 @@ def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
         log_evidence=log_evidence,
         mode_shift=float(shift),
         tail_error=float(np.sqrt(np.mean(errors**2))) if len(errors) else None,
-        excluded_mass=float(np.isinf(own).mean()),
+        excluded_mass=min(1.0, float(masses[np.isinf(own)].sum())),
         missed_mass=float(min(1.0, missed.mean())) if wide.any() else None,
     )
 

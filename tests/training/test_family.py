@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from batches import evaluated_draws
 from scipy import stats
 
 from nfconstraint.parameters import Parameters
@@ -11,7 +12,7 @@ from nfconstraint.training import Target
 from nfconstraint.training.buffer import Buffer
 from nfconstraint.training.curvature import Peak
 from nfconstraint.training.family import Family
-from nfconstraint.training.proposals import Kind, Proposal, draw_batch
+from nfconstraint.training.proposals import Kind, Proposal
 
 NAMES = [f"p{i}" for i in range(8)]
 
@@ -54,7 +55,7 @@ def test_a_batch_carries_the_density_that_it_was_drawn_from():
     density = family.density(family.initial(np.random.default_rng(0)))
     proposal = Proposal(density, 1, np.zeros((1, 2)), np.eye(2), [0.5, 0.5], (0.5, 0.5, 0, 0))
     target = Target(nll=lambda x: x[:, 0], names=["a", "b"], start=[0, 0], vectorized=True)
-    batch = draw_batch(target.likelihood, proposal, 4000, seed=1, gradients=False)
+    batch = evaluated_draws(target, proposal, 4000, seed=1)
     for kind, width in [(Kind.PLAIN, 1.0), (Kind.WIDE, proposal.widening)]:
         points = batch.points[batch.kind == kind]
         expected = stats.norm.logpdf(points, scale=[width, 1]).sum(axis=1)
