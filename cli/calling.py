@@ -1,5 +1,6 @@
 """The options with which `train` learns a likelihood that it can call."""
 
+import json
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,15 +70,15 @@ class Calling:
 
         if self.architecture != "paper":
             raise InputError("--size needs --architecture paper")
-        known = [field.name for field in fields(Hybrid)]
+        known = [field.name for field in fields(Hybrid) if field.name != "prior"]
         sizes: dict[str, Any] = {}
         for name, text in assignments("--size", texts, "NAME=VALUE").items():
             if name not in known:
                 raise InputError(f"--size takes {', '.join(known)}, not {name!r}")
             try:
-                sizes[name] = int(text) if text.isdigit() else float(text)
+                sizes[name] = json.loads(text.lower())
             except ValueError:
-                raise InputError(f"--size {name} takes a number, not {text!r}") from None
+                raise InputError(f"--size takes a number, true or false, not {text!r}") from None
         return Hybrid(**sizes)
 
 

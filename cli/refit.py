@@ -46,4 +46,4 @@ def refit(
     flow = training.refit(run_dir, seed=seed, **chosen.arguments())
     flow.save(output)
     print_validation(flow.validation)
-    print(printable(f"\nWrote a model of {len(flow.names)} parameters to {output}"))
+    print(printable(f"Wrote a model of {len(flow.names)} parameters to {output}"))

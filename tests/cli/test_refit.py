@@ -8,7 +8,8 @@ RUN = Path(__file__).parents[1] / "training" / "files" / "run_version_1"
 
 def test_the_runs_own_settings_give_its_model(command):
     shutil.copytree(RUN, "run")
-    assert command("refit", "run", "-o", "m.nfm").returncode == 0
+    result = command("refit", "run", "-o", "m.nfm")
+    assert (result.returncode, result.stdout.splitlines()[-1][:13]) == (0, "Wrote a model")
     expected = nfconstraint.load(RUN / "result.nfm")
     assert nfconstraint.load("m.nfm").log_prob([1.0]) == expected.log_prob([1.0])
 

@@ -189,9 +189,11 @@ def test_options_for_long_runs_and_other_methods_are_passed_on(command, refusal,
     start = ["train", "my_likelihood:make_target", "-o", "m.nfm"]
     options = "--factory --run-dir r --call-timeout 2.5 --device cpu --scheduler mine"
     options += " --architecture paper --size bins=4 --loss symmetric_kl --first-data 1e3"
+    options += " --size train_linear=False"
     assert command(*start, *options.split()).returncode == 0
     ((factory, given),) = trainings
-    assert (factory.__name__, given.pop("architecture").bins) == ("make_target", 4)
+    assert factory.__name__ == "make_target"
+    assert given.pop("architecture") == training.Hybrid(bins=4, train_linear=False)
     assert given == {
         "seed": None,
         "run_dir": Path("r"),
