@@ -80,7 +80,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
 
     search = burn_in is None and not convergence.too_few(samples)
     if search and not (settled := convergence.past_burn_in(samples)).all():
-        lost = 1 - samples.mean(1.0 * settled)
+        lost = 1 - samples.mean(settled.astype(np.float64))
         notes.append(f"Dropped {100 * lost:.2g}% of the steps as burn-in, found from the traces.")
         samples = samples[settled]
     if complaint := convergence.too_few(samples):
