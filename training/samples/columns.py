@@ -1,7 +1,9 @@
 """Columns that have no density: constants, counters, labels and functions of other columns."""
 
+import itertools
+
 import numpy as np
-from scipy import linalg
+from scipy import linalg, spatial
 
 from nfconstraint.arrays import Floats
 from nfconstraint.training.samples.rows import Samples
@@ -16,6 +18,10 @@ PROMISING = 0.2
 # A value is a stray if it is this many times as far out as the next but two, which is no more than
 # this many interquartile ranges out. Tails as heavy as Cauchy's seldom do both.
 STRAY, ORDINARY = 20, 4
+# Any other function of two columns must give most of some rows from their neighbours this well.
+SMOOTH, PROBES, NEIGHBOURS = 1e-3, 60, 12
+# The share of the rows on a column's last value that makes a pile.
+PILE = 0.03
 
 
 def without_density(points: Floats) -> dict[int, str]:
@@ -46,21 +52,51 @@ def stray(samples: Samples) -> tuple[int, int] | None:
     return None
 
 
+def pile(samples: Samples) -> tuple[int, float] | None:
+    """A column that was clipped, and the end on which far more rows sit than on any other value."""
+    for ends in (samples.points.min(axis=0), samples.points.max(axis=0)):
+        counts = (samples.points == ends).sum(axis=0)
+        for i in np.flatnonzero(counts > max(PILE * len(samples), MAX_LABELS)):
+            column = samples.points[:, i]
+            inner = column[(column > column.min()) & (column < column.max())]
+            if counts[i] > 5 * np.unique_counts(inner).counts.max(initial=0):
+                return int(i), float(ends[i])
+    return None
+
+
 def derived(samples: Samples) -> list[int]:
     """The columns that the others determine. Of those that determine each other, the last go."""
     points = samples.spread(max(ROWS, 3 * samples.points.shape[1])).points
     scaled = _standardised(points)
     rounding = np.array([_resolution(column) for column in points.T]) / _spread(points)
     kept = _linearly_independent(scaled, rounding)
-    points, scaled = points[:ROWS], scaled[:ROWS]
+    points = points[:ROWS]
+    scaled = _standardised(points)
     magnitudes = _standardised(abs(scaled))
     affinity = np.maximum(abs(scaled.T @ scaled), abs(magnitudes.T @ magnitudes))
+    tame, kinship = _tamed(points)
     for i in reversed(kept.copy()):
         others = sorted(set(kept) - {i}, key=lambda k: -affinity[i, k])
-        inputs = others[: min(INPUTS, len(points) // 3)]
-        if inputs and _is_curved_function(points[:, i], points[:, inputs]):
+        if not (inputs := others[: min(INPUTS, len(points) // 3)]):
+            continue
+        linear = scaled[:, inputs] @ np.linalg.lstsq(scaled[:, inputs], scaled[:, i])[0]
+        goal = min(CURVED, np.std(scaled[:, i] - linear) / 20)
+        kin = sorted(others, key=lambda k: -kinship[i, k])[:3]
+        groups = (
+            [kin[:1], *itertools.combinations(kin, 2)] if kinship[i, kin[0]] > PROMISING else []
+        )
+        smooth = (_is_smooth(tame[:, i], tame[:, group], goal) for group in groups)
+        if any(smooth) or _is_polynomial(points[:, i], points[:, inputs], goal):
             kept.remove(i)
     return sorted(set(range(points.shape[1])) - set(kept))
+
+
+def _tamed(points: Floats) -> tuple[Floats, Floats]:
+    """The columns with their tails drawn in, and how far they or their sizes go together."""
+    low, middle, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
+    tame = _standardised(np.arcsinh((points - middle) / np.where(high > low, high - low, 1) / 2))
+    views = tame, _standardised(abs(tame))
+    return tame, np.max([abs(a.T @ b) for a in views for b in views], axis=0) / len(points)
 
 
 def _spread(columns: Floats) -> Floats:
@@ -99,7 +135,20 @@ def _linearly_independent(scaled: Floats, rounding: Floats) -> list[int]:
     return kept
 
 
-def _is_curved_function(column: Floats, inputs: Floats) -> bool:
+def _is_smooth(column: Floats, inputs: Floats, goal: float) -> bool:
+    """Whether a quadratic through its neighbours gives a row's value, as for sin²θ or a radius."""
+    if len(column) < 2 * PROBES:
+        return False
+    probes = slice(None, None, len(column) // PROBES)
+    near = spatial.KDTree(inputs).query(inputs[probes], NEIGHBOURS + 1)[1][:, 1:]
+    x, y = inputs[near] - inputs[probes, None], column[near] - column[probes, None]
+    terms = np.dstack([np.ones(y.shape), x, x**2, x[:, :, :1] * x[:, :, -1:]])
+    misses = abs(np.sum(np.linalg.pinv(terms)[:, 0] * y, axis=1))
+    # A column that merely varies little within each of two modes is no function.
+    return bool(np.mean(misses < np.minimum(min(goal, SMOOTH), y.std(axis=1) / 20)) > 0.7)
+
+
+def _is_polynomial(column: Floats, inputs: Floats, goal: float) -> bool:
     """Whether a short polynomial gives the column, perhaps between logarithms.
 
     The likeliest inputs come first.
@@ -110,9 +159,6 @@ def _is_curved_function(column: Floats, inputs: Floats) -> bool:
         views.append((column, logarithms))
     if (np.sign(column) * np.sign(column[0]) > 0).all():
         views += [(np.log(abs(column)), given) for _, given in views]
-    plain = _standardised(column), _standardised(inputs)
-    linear = np.std(plain[0] - plain[1] @ np.linalg.lstsq(plain[1], plain[0])[0])
-    goal = min(CURVED, linear / 20)
     return any(_polynomial_reaches(_standardised(y), _standardised(x), goal) for y, x in views)
 
 

@@ -1,7 +1,10 @@
 """Where a chain's burn-in ends, and whether the rest has converged."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft
 
 from nfconstraint.arrays import Floats
 from nfconstraint.parameters import quote_names
@@ -14,6 +17,7 @@ MIN_EFFECTIVE = 50
 MIN_ROWS = 20
 # A start counts as atypical if it is this share of the later range beyond that range.
 MARGIN = 0.1
+MAX_WALKERS, SEARCHED_ROWS, LEAST_PAIRS = 2000, 50_000, 100
 
 
 def past_burn_in(samples: Samples) -> NDArray[np.bool_]:
@@ -41,6 +45,30 @@ def _transients(traces: Floats) -> Floats:
     on_the_way = np.logical_and.accumulate(side == side[:, :1], axis=1)
     steps = on_the_way.sum(axis=1) * (on_the_way & atypical).any(axis=1)
     return np.minimum(2 * steps.max(axis=1) / length, 0.5)
+
+
+def interleaved(samples: Samples) -> int:
+    """How many walkers take turns in the rows, as in a flattened ensemble, or else 1.
+
+    A row then resembles the one that many before it, and not its neighbour.
+    """
+    run = next(samples.runs())
+    run = run[run.row < run.row[0] + SEARCHED_ROWS]
+    signs = np.sign(run.points[:, :8] - np.median(run.points[:, :8], axis=0))
+    series = np.zeros((np.ptp(run.row) + MAX_WALKERS + 1, signs.shape[1] + 1))
+    series[run.row - run.row[0]] = np.c_[np.ones(len(run)), signs]
+    sums = fft.irfft(abs(fft.rfft(series, axis=0)) ** 2, len(series), axis=0)[1 : MAX_WALKERS + 1]
+    lags = np.flatnonzero(sums[:, 0] > LEAST_PAIRS)
+    alike = sums[lags, 1:].mean(axis=1) / sums[lags, 0]
+    if not (alike > 0.5).any() or alike[0] > 0.25:
+        return 1
+    walkers = int(lags[np.argmax(alike > 0.5)]) + 1
+    return walkers if walkers > 2 else 1  # a Hamiltonian sampler may swing from side to side
+
+
+def by_walker(samples: Samples, walkers: int) -> Samples:
+    run = samples.run * walkers + samples.row % walkers
+    return replace(samples, run=run)[np.argsort(run, kind="stable")]
 
 
 def r_hat(samples: Samples) -> Floats:

@@ -15,6 +15,7 @@ ROWS, MAX_PAIRED, MAX_SEARCHED = 6000, 60, 10
 SHARPNESS = (3.0, 12.0, 48.0)
 # A direction is known only roughly, which blurs its edge for a test on more samples than this.
 MAX_EFFECTIVE = 1000
+LEAST_EFFECTIVE = 100
 # An edge is a parameter's own bound if the distances to the two are this well correlated.
 PARALLEL = 0.98
 # A parameter is named if its term has this share of the largest.
@@ -57,7 +58,7 @@ def _searched_edges(
     """The parameters of each. Half of the samples find an edge, and the others test it."""
     some = samples.spread(max(ROWS, 4 * len(parameters)))
     columns = _most_skewed(some, np.flatnonzero(~parameters.is_periodic))
-    if len(columns) < 2:
+    if len(columns) < 2 or effective[columns].min() < LEAST_EFFECTIVE:
         return
     pulls, points = _pulls(some, columns), some.points[:, columns]
     variances, axes = linalg.eigh(np.cov(pulls.T, aweights=some.weights, ddof=0))

@@ -102,8 +102,17 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         parameters, samples = _without(derived, parameters, samples)
         centre = np.delete(centre, derived)
     samples = _within_bounds(parameters, samples)
-    effective, r_hats = effective_size(samples.points, samples.weights), convergence.r_hat(samples)
-    complaint = convergence.unconverged(samples, parameters.names, effective, r_hats)
+    runs = samples
+    if (walkers := convergence.interleaved(samples)) > 1:
+        notes.append(f"The rows come from {walkers} walkers in turn, which were compared.")
+        runs = convergence.by_walker(samples, walkers)
+    effective, r_hats = effective_size(runs.points, runs.weights), convergence.r_hat(runs)
+    complaint = convergence.unconverged(runs, parameters.names, effective, r_hats)
+    if not complaint and (piled := columns.pile(samples)):
+        complaint = (
+            f"many samples of {parameters.names[piled[0]]!r} are exactly {piled[1]:g}, as if they "
+            "were clipped there, which no density describes: leave that parameter out"
+        )
     if not complaint:
         parameters = _with_edges(parameters, samples, effective, notes)
         if slanted := slanted_edges(parameters, samples, effective):
