@@ -32,6 +32,8 @@ class _FreeParameters:
 
 
 def minuit_arguments(minuit: Any) -> dict[str, Any]:
+    if not hasattr(minuit, "fcn"):
+        raise InputError(f"from_minuit takes an iminuit.Minuit, not {type(minuit).__name__}")
     free = ~np.array(minuit.fixed, bool)
     if not free.any():
         raise InputError("every parameter of the Minuit object is fixed")

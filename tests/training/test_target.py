@@ -158,6 +158,11 @@ def test_a_bound_given_by_name_leaves_the_other_limits_of_a_fit():
     assert (parameters.lower.tolist(), parameters.upper.tolist()) == ([0, -3], [4, 3])
 
 
+def test_from_minuit_refuses_a_bare_cost():
+    with pytest.raises(InputError, match=r"takes an iminuit\.Minuit, not NormalConstraint"):
+        Target.from_minuit(NormalConstraint(NAMES, [0, 0], [1, 1]))
+
+
 def test_from_minuit_with_a_cost_object():
     target = Target.from_minuit(Minuit(NormalConstraint(NAMES, [0, 0], [1, 1]), a=1, b=1))
     np.testing.assert_allclose(evaluate(target).log_likelihood, LOG_L)

@@ -179,3 +179,8 @@ def test_failures_in_workers(nll, error, message):
 def test_bad_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         train(skewed_target(), **options)
+
+
+def test_a_path_as_first_data_points_to_its_reader(tmp_path):
+    with pytest.raises(InputError, match="read_chain opens a file"):
+        train(skewed_target(), workers=0, first_data=tmp_path / "chain.csv")
