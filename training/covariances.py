@@ -24,7 +24,16 @@ def as_model(source: Flow | PathLike) -> Flow:
         return source
     from nfconstraint.training.readers import read_covariance
 
-    return load(source) if Path(source).suffix.lower() == ".nfm" else read_covariance(source)
+    if Path(source).suffix.lower() == ".nfm":
+        return load(source)
+    try:
+        return read_covariance(source)
+    except InputError as error:
+        if " --" not in str(error):
+            raise
+        raise InputError(
+            f"{error}. A start or a prior takes no options: save it as a .nfm file first"
+        ) from None
 
 
 def started_at(target: Target, source: Flow | PathLike) -> Target:

@@ -90,6 +90,8 @@ def _hdf5(path: Path, choices: Choices, covariance: bool) -> Table:
         key = choices.object or choose(path, "chains", groups)
         if key not in file:
             raise InputError(f"{path} has no group {key!r}{suggestion(key, list(file))}")
+        if not hasattr(file[key], "items"):
+            raise InputError(f"{path}: {key!r} is a bare array, not a group: save it as NPZ")
         if is_emcee(file[key]):
             return read_emcee(path, file[key], choices.names)
         choices.refuse(["names"], "an ArviZ file, which has names: use --rename")

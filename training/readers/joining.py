@@ -63,6 +63,10 @@ def _select(table: Table, choices: Choices) -> Selection:
     roles = {role: getattr(table, role) for role in ("weight", "log_weight", "chain", "value")}
     table.unused |= {name: "" for name in roles.values() if name is not None}
     selection = Selection(table, choices)
+    if choices.weight is not None and choices.weight in given.values():
+        raise InputError(f"{choices.weight!r} cannot be both the weights and the log-likelihood")
+    for name in {choices.weight, *given.values()} & {*selection.kept, *selection.refused}:
+        raise InputError(f"{name!r} is given a role, and so cannot be picked or dropped")
     for role, name in roles.items():
         if name in selection.refused or name in selection.kept:
             setattr(table, role, None)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import uproot
@@ -11,6 +12,7 @@ from reading import draws, whole
 from nfconstraint import InputError
 from nfconstraint.cli.reading import Reading
 from nfconstraint.training.chain import Values
+from nfconstraint.training.covariances import read_prior
 from nfconstraint.training.readers import read, read_chain
 from nfconstraint.training.readers.root_covariance import _Neighbours
 
@@ -172,3 +174,19 @@ def test_no_option_overrides_another():
     for options in (Reading(central=["1", "0"]), Reading(central=["0"], bounds=["a=0:", "a=:5"])):
         with pytest.raises(InputError, match="both"):
             options.read([Path("m.txt")])
+
+
+@pytest.mark.parametrize("other", [{"pick": ["a", "b"]}, {"drop": ["a"]}, {"nll": "a"}])
+def test_stated_weights_are_never_ignored(other):
+    with pytest.raises(InputError, match=r"'a' .*cannot be"):
+        table("a b c d", weight="a", **other)
+
+
+def test_refusals_say_what_would_work():
+    np.savetxt("m.txt", COVARIANCE, header="a b")
+    with pytest.raises(InputError, match=r"no central values.*save it as a \.nfm file first"):
+        read_prior("m.txt")
+    with h5py.File("t.h5", "w") as file:
+        file["posterior"] = TABLE
+    with pytest.raises(InputError, match="bare array, not a group: save it as NPZ"):
+        read("t.h5")
