@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/nfconstraint demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # mypy and import-linter follow folders, so they get the tree as a wheel lays it out.
 lint: $(INSTALLED)

@@ -18,14 +18,13 @@ from yardsticks import SHAPES, yardstick
 import nfconstraint
 from nfconstraint.training import train
 
-DRAWS = 100_000
-
 
 class Row(NamedTuple):
     yardstick: str
     calls: int
     gradients: bool = False
     tails: bool = False
+    draws: int = 100_000
 
 
 ROWS = {
@@ -39,7 +38,7 @@ ROWS = {
     "t2k-gradients": Row("t2k", 50_000, gradients=True),
     "t2k": Row("t2k", 400_000),
     **{name: Row(name, 50_000) for name in SHAPES},
-    **{name: Row(name, 50_000, gradients=True) for name in lhc_workspaces.DESIGNS},
+    **{name: Row(name, 50_000, True, draws=10_000) for name in lhc_workspaces.DESIGNS},
 }
 
 
@@ -48,7 +47,7 @@ def measure(row, seed, path):
     began = time.monotonic()
     train(case.target, max_calls=row.calls, seed=seed, progress=False).save(path)
     seconds, flow = time.monotonic() - began, nfconstraint.load(path)
-    ress, log_integral = scoring.score_draws(flow, case.nll, DRAWS)
+    ress, log_integral = scoring.score_draws(flow, case.nll, row.draws)
     given = case.target.covariance is not None
     fit = (case.target.best_fit, case.target.covariance) if given else (flow.mode, flow.covariance)
     figures = {
@@ -59,7 +58,7 @@ def measure(row, seed, path):
     }
     if seed == 1:
         bounds = flow.lower, flow.upper
-        figures["Gaussian rESS"] = scoring.gaussian_ress(*fit, *bounds, case.nll, DRAWS)
+        figures["Gaussian rESS"] = scoring.gaussian_ress(*fit, *bounds, case.nll, row.draws)
     if row.yardstick in SHAPES:
         figures["coverage error"] = abs(np.exp(log_integral - case.source.log_normaliser) - 1)
     if row.tails:

@@ -45,10 +45,16 @@ def as_floats(values: ArrayLike, what: str) -> Floats:
     return array
 
 
+def _listed(names: Iterable[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise InputError(f"expected a list of parameter names, not {names!r:.80}")
+    return [names] if isinstance(names, str) else list(names)
+
+
 def _checked_names(names: Iterable[str]) -> tuple[str, ...]:
     if isinstance(names, str):
         raise InputError(f"names must be a list of names, not the single string {names!r}")
-    given = tuple(names)
+    given = tuple(_listed(names))
     if not 1 <= len(given) <= MAX_PARAMETERS:
         raise InputError(f"a model has 1 to {MAX_PARAMETERS} parameters, not {len(given)}")
     for name in given:
@@ -119,7 +125,7 @@ class Parameters:
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where each name stands. A single string is one name."""
-        wanted = [names] if isinstance(names, str) else list(names)
+        wanted = _listed(names)
         for name in wanted:
             if name not in self._position:
                 raise InputError(f"unknown parameter {name!r}{suggestion(name, self.names)}")

@@ -228,3 +228,9 @@ def test_from_gundam_with_a_plain_value():
 def test_from_gundam_refuses_other_things(given, message):
     with pytest.raises(InputError, match=message):
         Target.from_gundam(given)
+
+
+@pytest.mark.parametrize("odd", [{"names": None}, {"periodic": None}, {"nonlinear": True}])
+def test_names_that_are_not_a_list(odd):
+    with pytest.raises(InputError, match="list of parameter names"):
+        Target(**{"nll": sum, "names": ["a"], "start": [0.0]} | odd)

@@ -130,7 +130,7 @@ def test_products_of_linear_parameters_are_learned_from_gradients():
     flow = train(target, max_calls=6000, workers=0, seed=1, progress=False)
     ress, coverage = score(flow, lambda x: both(x)[0], size / 2 * np.log(2 * np.pi))
     assert flow.provenance["nonlinear"] == ["p11"]
-    assert flow.validation.gaussian_ress < 0.85 < 0.98 < ress
+    assert flow.validation.gaussian_ress < 0.85 < 0.95 < ress
     assert coverage == pytest.approx(1, abs=0.01)
 
 

@@ -192,7 +192,7 @@ def test_nothing_is_kept_of_the_calls_that_have_come_back():
         workers.dispatcher.pool.task_seconds = 0.0  # a task for each call
         tracemalloc.start()
         try:
-            before, after = in_use_after(2), in_use_after(4)
+            before, after = in_use_after(2), in_use_after(20)
         finally:
             tracemalloc.stop()
-    assert after - before < 400 * 40  # a row alone has 41 bytes
+    assert after - before < 2000 * 40  # a row alone has 41 bytes
