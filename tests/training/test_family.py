@@ -12,7 +12,7 @@ from nfconstraint.training import Target
 from nfconstraint.training.buffer import Buffer
 from nfconstraint.training.curvature import Peak
 from nfconstraint.training.family import Family
-from nfconstraint.training.proposals import Kind, Proposal
+from nfconstraint.training.proposals import Kind, Proposal, draw
 
 NAMES = [f"p{i}" for i in range(8)]
 
@@ -70,3 +70,12 @@ def test_the_buffer_drops_its_oldest_rows():
         buffer.push({"n": np.arange(start, start + 3)})
     assert sorted(buffer.all()["n"]) == [4, 5, 6, 7, 8]
     assert set(buffer.draw((200,), np.random.default_rng(0))["n"]) == {4, 5, 6, 7, 8}
+
+
+def test_profile_draws_reach_the_saddle_between_two_peaks():
+    peaks = [Peak(np.array([centre]), 0.0, np.eye(1)) for centre in (-5.0, 5.0)]
+    family = Family(Parameters(["a"]), peaks, [0])
+    density = family.density(family.initial(np.random.default_rng(0)))
+    proposal = Proposal(density, 1, np.zeros((2, 1)), np.eye(1), [1.0], (0, 0, 1, 0))
+    # Each peak's draws spread evenly over ±6σ, so about a sixth of them lie within ±1.
+    assert np.mean(abs(draw(proposal, 4000, seed=1).points) < 1) == pytest.approx(1 / 6, abs=0.04)

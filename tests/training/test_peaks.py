@@ -161,3 +161,20 @@ def test_a_gradient_of_something_else(wrong):
 def test_too_small_a_budget():
     with pytest.raises(TrainingError, match="max_calls=1000 is too few for 60 parameters"):
         find(lambda x: x @ x, np.ones(60), budget=1000)
+
+
+def test_skew_alone_needs_neither_a_wall_nor_the_block():
+    """90 gamma variables, of which the first is still likely at zero, and a curved pair."""
+    counts = np.r_[0.5, np.full(89, 8.0)]
+
+    def both(x):
+        rates, (a, b) = x[:90], x[90:]
+        pull = (b - a**2 / 2) / 0.5
+        slopes = np.r_[counts - counts / rates, a - 2 * pull * a, 2 * pull]
+        return counts @ (rates - np.log(rates)) + (a**2 + pull**2) / 2, slopes
+
+    lower = [1e-10] * 90 + [None] * 2
+    (peak,), nonlinear, _ = find(both, np.full(92, 0.8), gradient=True, lower=lower)
+    assert sorted(peak.fading) == list(range(1, 90))
+    assert 90 in nonlinear
+    assert not set(nonlinear) & set(range(1, 90))
