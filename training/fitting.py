@@ -16,7 +16,7 @@ from nfconstraint.training.buffer import Buffer, Columns
 from nfconstraint.training.family import Family
 from nfconstraint.training.learner import Learner, Objective
 from nfconstraint.training.loss import Regression, regression_loss
-from nfconstraint.training.proposals import Batch, Kind, Proposal, alone
+from nfconstraint.training.proposals import Batch, Kind, Proposal, alone, component_shares
 from nfconstraint.training.schedule import CHUNK, Schedule
 from nfconstraint.training.validation import relative_ess
 
@@ -54,8 +54,7 @@ class Fitting:
         variables = family.initial(rng)
         objective = objective or Regression(family.peaks[0].correlation)
         self._learner = Learner(family, variables, objective, device)
-        self._count = sum(value.size for value in variables.values())
-        self.schedule = Schedule.for_budget(calls, gradients, self._count)
+        self.schedule = Schedule.for_budget(calls, gradients, self._learner.count)
         width = len(family.parameters) * (2 if gradients else 1)
         self._buffer = Buffer(int(min(calls, MAX_BUFFER_NUMBERS / width)) + 1)
         self._held_out = Buffer(HELD_OUT_ROWS)
@@ -101,9 +100,7 @@ class Fitting:
     def training_proposal(self) -> Proposal:
         density = self.latest.density
         # Every peak needs draws of its own, however small its share.
-        log_shares = density.weights["log_shares"]
-        shares = np.exp(log_shares - log_shares.max())
-        flattened = {**density.weights, "log_shares": np.log(shares / shares.sum() + 0.2)}
+        flattened = {**density.weights, "log_shares": np.log(component_shares(density) + 0.2)}
         density = Density(density.parameters, density.architecture, flattened)
         # The Gaussian at full width lands mostly where ln L is hundreds below its peak.
         narrowing = min(1.0, 0.3 + 4 * self.step / self.schedule.cooling_from)
@@ -115,8 +112,10 @@ class Fitting:
         log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
         log_likelihood = log_likelihood + family.peaks[0].cost
         plain = batch.kind == Kind.PLAIN
-        log_q = self.latest.density.log_prob(batch.points[plain]) if len(family.peaks) > 1 else None
-        log_q = batch.log_checkpoint[plain] if log_q is None else log_q
+        if len(family.peaks) > 1:  # the batch was drawn with flattened shares
+            log_q = self.latest.density.log_prob(batch.points[plain])
+        else:
+            log_q = batch.log_checkpoint[plain]
         self._recent_log_weights.extend(log_likelihood[plain] - log_q)
         rows = {
             "points": family.to_working(batch.points),
@@ -209,12 +208,12 @@ class Fitting:
 
         # The shear has many variables and makes marginals inexact, so it must be needed.
         settled = self.step >= 0.2 * self.schedule.cooling_from
-        affordable = self._information() > 0.7 * self._count
+        affordable = self._information() > 0.7 * self._learner.count
         self._sheared |= settled and affordable and self._variance > 2 * GOOD_ENOUGH
         earlier = [v for step, v in self._history if step <= self.step / 2]
         stalled = self.step >= 4000 and earlier and self._variance > 0.97 * earlier[-1]
         # A level misfit says nothing while the variables are still short of data.
-        stalled = stalled and self._gathered() > 10 * self._count
+        stalled = stalled and self._gathered() > 10 * self._learner.count
         done = self._variance < GOOD_ENOUGH and len(self._held_out) >= 60 and settled
         if done or (stalled and self.step > 0.6 * self.schedule.cooling_from):
             self.schedule.wind_down(self.step, asked)

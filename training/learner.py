@@ -47,7 +47,7 @@ class Learner:
             for peak in family.peaks
         )
         self.dtype = np.float64 if amplification > MAX_SINGLE_AMPLIFICATION else np.float32
-        self._count = sum(value.size for value in variables.values())
+        self.count = sum(value.size for value in variables.values())
         self._advance = jax.jit(self._steps, donate_argnums=0)
         self.restart(variables)
 
@@ -109,7 +109,7 @@ class Learner:
         Each variable adds its own noise to ln q, so a large model needs smaller steps. It also
         waits until each coordinate's own shape is roughly right.
         """
-        factor = min(1.0, (SMALL_MODEL / self._count) ** 0.4)
+        factor = min(1.0, (SMALL_MODEL / self.count) ** 0.4)
         return factor * jnp.clip(steps / (1e-3 + LONGEST_WAIT * (1 - factor)) - 1, 0.0, 1.0)
 
     def _steps(

@@ -64,6 +64,12 @@ class Batch(NamedTuple):
     calls: int
 
 
+def component_shares(density: Density) -> Floats:
+    log_shares = density.weights["log_shares"]
+    shares = np.exp(log_shares - log_shares.max())
+    return shares / shares.sum()
+
+
 def alone(density: Density, component: int) -> Density:
     """One component of a mixture."""
     own = with_prefix(density.weights, f"{component}.")
@@ -84,8 +90,8 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
     followed = rng.choice(size, len(on_ridge), p=proposal.interest)
     distance = proposal.narrowing * PROFILE_SIGMAS * rng.uniform(-1, 1, len(on_ridge))
     near_peak = kind >= Kind.PROFILE
-    shares = np.exp(density.weights["log_shares"] - density.weights["log_shares"].max())
-    source = rng.choice(len(shares), count, p=shares / shares.sum())
+    shares = component_shares(density)
+    source = rng.choice(len(shares), count, p=shares)
     centre[near_peak] = proposal.peaks[source[near_peak]]
     spread[kind == Kind.CENTRE] = CENTRE_SPREAD
     centre[on_ridge] += distance[:, None] * proposal.factor[followed]

@@ -109,7 +109,7 @@ class _Run:
         self._best_state = self._learner.state()
         self._rows = {name: v.astype(self._learner.dtype) for name, v in problem.rows.items()}
         self._reached = np.cumsum(problem.chances)
-        count = sum(value.size for value in self.best.values())
+        count = self._learner.count
         budget = Schedule.for_budget(round(problem.information), False, count)
         self._rate, self.final_steps = budget.rate, min(max(budget.steps, MIN_STEPS), MAX_STEPS)
         # The shear has many variables and makes marginals inexact.
