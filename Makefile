@@ -16,7 +16,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	tree=$$(mktemp -d) && trap 'rm -r "$$tree"' EXIT && \
 	cp -R nfconstraint pyproject.toml "$$tree" && \
-	cp -R adapters training neutrino cli "$$tree/nfconstraint" && cd "$$tree" && \
+	cp -R adapters training report neutrino cli "$$tree/nfconstraint" && cd "$$tree" && \
 	"$(CURDIR)/$(BIN)/mypy" --cache-dir "$(CURDIR)/.mypy_cache" -p nfconstraint && \
 	"$(CURDIR)/$(BIN)/lint-imports" --no-cache
 

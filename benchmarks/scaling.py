@@ -85,8 +85,8 @@ def busy(count, calls, dask):
 
 def limit(calls, dask):
     """Each call is a task of its own, as it is when calls are slow."""
-    from nfconstraint.training.cluster import ClusterPool
-    from nfconstraint.training.pools import LocalPool
+    from nfconstraint.training.calling.cluster import ClusterPool
+    from nfconstraint.training.calling.pools import LocalPool
 
     LocalPool.task_seconds = ClusterPool.task_seconds = 0.0
     source, memory, finished = yardstick("standard").source, [], threading.Event()

@@ -66,7 +66,7 @@ class Calling:
         return options
 
     def _hybrid(self, texts: list[str]) -> Any:
-        from nfconstraint.training.hybrid import Hybrid
+        from nfconstraint.training.learning.hybrid import Hybrid
 
         if self.architecture != "paper":
             raise InputError("--size needs --architecture paper")

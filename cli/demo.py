@@ -29,8 +29,8 @@ def demo(
     check_destination(model_file)
     check_destination(plot_file)
 
-    from nfconstraint.neutrino import comparison, comparison_plot
-    from nfconstraint.neutrino.small_experiment import Experiment
+    from nfconstraint.neutrino.studies import comparison, comparison_plot
+    from nfconstraint.neutrino.studies.small_experiment import Experiment
     from nfconstraint.training import train
 
     experiment = Experiment.simulated(seed)

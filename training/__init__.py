@@ -7,7 +7,7 @@ from nfconstraint.training.target import Target
 
 if TYPE_CHECKING:
     from nfconstraint.training.covariances import read_prior, started_at
-    from nfconstraint.training.hybrid import Hybrid
+    from nfconstraint.training.learning.hybrid import Hybrid
     from nfconstraint.training.pipeline import refit, train
     from nfconstraint.training.readers import read_chain, read_covariance
     from nfconstraint.training.samples import fit_samples
@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Hybrid": "hybrid",
+    "Hybrid": "learning.hybrid",
     "fit_samples": "samples",
     "read_chain": "readers",
     "read_covariance": "readers",

@@ -8,10 +8,10 @@ from scipy import linalg, special, stats
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters, quote_names
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.chain import Chain
-from nfconstraint.training.curvature import Peak
 from nfconstraint.training.proposals import Batch, Kind
-from nfconstraint.training.workers import Workers
+from nfconstraint.training.search.curvature import Peak
 
 ROWS = 5000
 LEAST_SHARE_INSIDE = 0.002

@@ -11,16 +11,16 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters
 from nfconstraint.sampling import checked_count
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.chain import Chain
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.family import Family
 from nfconstraint.training.first_data import chain_batch, chain_points, gaussian_batches
-from nfconstraint.training.hybrid import Hybrid
+from nfconstraint.training.learning.family import Family
+from nfconstraint.training.learning.hybrid import Hybrid
 from nfconstraint.training.proposals import Batch
-from nfconstraint.training.workers import Workers
+from nfconstraint.training.search.curvature import Peak
 
 if TYPE_CHECKING:
-    from nfconstraint.training.fitting import Fitting
+    from nfconstraint.training.learning.fitting import Fitting
 
 ARCHITECTURES = {"smooth": None, "paper": Hybrid()}
 LOSSES = ("regression", "symmetric_kl")
@@ -61,8 +61,8 @@ class Method:
         device: Any = None,
     ) -> "Fitting":
         # Workers import this package too, and should not pay for JAX.
-        from nfconstraint.training.fitting import Fitting
-        from nfconstraint.training.symmetric_kl import ImportanceFitting, symmetric_kl
+        from nfconstraint.training.learning.fitting import Fitting
+        from nfconstraint.training.learning.symmetric_kl import ImportanceFitting, symmetric_kl
 
         if self._loss == "regression":
             return Fitting(family, calls, gradients, rng, device=device)

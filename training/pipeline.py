@@ -15,18 +15,18 @@ from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow
 from nfconstraint.sampling import checked_count
-from nfconstraint.training.faults import MAX_FAILED_MASS, FailedPointsError
-from nfconstraint.training.hybrid import Hybrid
-from nfconstraint.training.manifest import Settings
+from nfconstraint.training.calling.faults import MAX_FAILED_MASS, FailedPointsError
+from nfconstraint.training.calling.pools import open_pool
+from nfconstraint.training.calling.workers import Workers
+from nfconstraint.training.learning.hybrid import Hybrid
 from nfconstraint.training.method import Method
-from nfconstraint.training.pools import open_pool
 from nfconstraint.training.progress import Display
-from nfconstraint.training.resuming import check_same_likelihood, nan_was_mended
+from nfconstraint.training.records.manifest import Settings
+from nfconstraint.training.records.resuming import check_same_likelihood, nan_was_mended
+from nfconstraint.training.records.run_folder import MANIFEST, open_folder
 from nfconstraint.training.run import Run
-from nfconstraint.training.run_folder import MANIFEST, open_folder
 from nfconstraint.training.target import Source, Target
 from nfconstraint.training.validation import complaint
-from nfconstraint.training.workers import Workers
 
 MIN_CALLS = 1000
 

@@ -13,21 +13,21 @@ from nfconstraint.document import About
 from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
 from nfconstraint.model import Model
-from nfconstraint.training.buffer import Columns
-from nfconstraint.training.curvature import Peak
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.draws import as_batch, as_rows
-from nfconstraint.training.fitting import Fitting
-from nfconstraint.training.manifest import Manifest, Settings
+from nfconstraint.training.learning.buffer import Columns
+from nfconstraint.training.learning.fitting import Fitting
 from nfconstraint.training.method import Method
 from nfconstraint.training.progress import Display
 from nfconstraint.training.proposals import Kind
+from nfconstraint.training.records.manifest import Manifest, Settings
+from nfconstraint.training.records.run_folder import STATE, SURVEY, NoFolder
 from nfconstraint.training.rows import Rows, Stage, count_calls, failed, final, unknown
-from nfconstraint.training.run_folder import STATE, SURVEY, NoFolder
-from nfconstraint.training.survey import Survey
+from nfconstraint.training.search.curvature import Peak
+from nfconstraint.training.search.survey import Survey
 from nfconstraint.training.target import Target
 from nfconstraint.training.trainer import Trainer
 from nfconstraint.training.validation import check_peak, validate
-from nfconstraint.training.workers import Workers
 
 MIN_TRAINING_CALLS, MIN_VALIDATION_CALLS = 300, 300
 VALIDATION_SHARES = (0.75, 0.15, 0.1, 0.0)

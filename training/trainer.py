@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.draws import as_batch
-from nfconstraint.training.fitting import Checkpoint, Fitting
+from nfconstraint.training.learning.fitting import Checkpoint, Fitting
 from nfconstraint.training.rows import Rows, Stage
 from nfconstraint.training.schedule import CHUNK
 from nfconstraint.training.validation import check_peak
-from nfconstraint.training.workers import Workers
 
 MAX_LAG = 0.4
 """The share of the calls due that may still be out at a step."""

@@ -7,9 +7,9 @@ from nfconstraint.arrays import Floats
 from nfconstraint.document import Validation
 from nfconstraint.errors import TrainingError
 from nfconstraint.model import Model
-from nfconstraint.training.curvature import Peak
 from nfconstraint.training.likelihood import Likelihood
 from nfconstraint.training.proposals import Batch, Kind
+from nfconstraint.training.search.curvature import Peak
 
 MAX_MISSED_MASS = 0.05
 MAX_EXCLUDED_MASS = 0.1

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from nfconstraint.neutrino.comparison import SIGMAS, Fit, joint_fit
-from nfconstraint.neutrino.small_experiment import NOMINAL, TRUE_SIN2_2THETA13, Experiment
+from nfconstraint.neutrino.studies.comparison import SIGMAS, Fit, joint_fit
+from nfconstraint.neutrino.studies.small_experiment import NOMINAL, TRUE_SIN2_2THETA13, Experiment
 
 
 def test_the_exact_intervals_end_where_an_independent_profile_says():

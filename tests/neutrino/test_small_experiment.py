@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nfconstraint.neutrino import small_experiment as small
+from nfconstraint.neutrino.studies import small_experiment as small
 
 POINTS = small.TRUTH + 0.02 * np.random.default_rng(0).normal(size=(5, len(small.NAMES)))
 

@@ -51,7 +51,8 @@ if __name__ == "__main__":
             os.kill(trainer, signal_number)
             time.sleep(600)
 
-    from nfconstraint.training import dispatch, run
+    from nfconstraint.training import run
+    from nfconstraint.training.calling import dispatch
 
     run.SAVE_SECONDS, dispatch.MAX_TASK = 0.0, 4
     training.train(logged_target(folder, interrupt), workers=1, run_dir=f"{folder}/run", **OPTIONS)

@@ -16,8 +16,8 @@ from logged_job import OPTIONS, gumbel, ress
 
 from nfconstraint import InputError
 from nfconstraint.training import Target, train
-from nfconstraint.training.pools import open_pool
-from nfconstraint.training.workers import Workers
+from nfconstraint.training.calling.pools import open_pool
+from nfconstraint.training.calling.workers import Workers
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_by_address_with_a_script_that_the_workers_cannot_see(client, tmp_path, 
 
 
 def test_a_trainer_that_vanishes_leaves_no_process_on_the_cluster(client):
-    from nfconstraint.training.cluster import ClusterPool
+    from nfconstraint.training.calling.cluster import ClusterPool
 
     with distributed.Client(client.scheduler.address, set_as_default=False) as other:
         ClusterPool(Target(nll=gumbel, names=["x"], start=[0]), other, 120)

@@ -9,10 +9,10 @@ from scipy import stats
 
 from nfconstraint.parameters import Parameters
 from nfconstraint.training import Target
-from nfconstraint.training.buffer import Buffer
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.family import Family
+from nfconstraint.training.learning.buffer import Buffer
+from nfconstraint.training.learning.family import Family
 from nfconstraint.training.proposals import Kind, Proposal, draw
+from nfconstraint.training.search.curvature import Peak
 
 NAMES = [f"p{i}" for i in range(8)]
 

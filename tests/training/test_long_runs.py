@@ -18,12 +18,12 @@ from logged_job import OPTIONS, calls_made, gumbel, logged_target, ress
 
 from nfconstraint import FormatError, InputError, TrainingError
 from nfconstraint.training import Hybrid, Target, refit, train
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.journal import Journal
-from nfconstraint.training.resuming import PROBES
+from nfconstraint.training.records.journal import Journal
+from nfconstraint.training.records.resuming import PROBES
+from nfconstraint.training.records.run_folder import SURVEY, open_folder
 from nfconstraint.training.rows import Stage, Status, row_type
-from nfconstraint.training.run_folder import SURVEY, open_folder
-from nfconstraint.training.survey import Survey
+from nfconstraint.training.search.curvature import Peak
+from nfconstraint.training.search.survey import Survey
 
 VERSION_1 = Path(__file__).parent / "files" / "run_version_1"
 # As docs/long-runs.md gives it, for one parameter without a gradient.

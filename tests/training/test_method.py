@@ -13,11 +13,11 @@ from nfconstraint.layers import AffineCoupling, Spline
 from nfconstraint.parameters import Parameters
 from nfconstraint.training import Hybrid, Target, train
 from nfconstraint.training.chain import Chain
-from nfconstraint.training.curvature import Peak
 from nfconstraint.training.first_data import chain_batch, chain_points, gaussian_batches
+from nfconstraint.training.learning.symmetric_kl import symmetric_kl
 from nfconstraint.training.likelihood import Evaluation
 from nfconstraint.training.method import Method
-from nfconstraint.training.symmetric_kl import symmetric_kl
+from nfconstraint.training.search.curvature import Peak
 
 NAMES = list("abcd")
 MEAN, SIGMA = np.array([5.0, -200.0, 0.0, 1.0]), np.array([0.01, 30.0, 1.0, 2.0])

@@ -7,9 +7,9 @@ import pytest
 
 from nfconstraint import InputError, TrainingError
 from nfconstraint.training import Target
-from nfconstraint.training.blocks import nonlinear_block
-from nfconstraint.training.peaks import all_peaks, first_peak
-from nfconstraint.training.workers import Workers
+from nfconstraint.training.calling.workers import Workers
+from nfconstraint.training.search.blocks import nonlinear_block
+from nfconstraint.training.search.peaks import all_peaks, first_peak
 
 
 def find(nll, start, budget=50_000, **options):

@@ -9,8 +9,8 @@ import pytest
 
 from nfconstraint import InputError
 from nfconstraint.training import Target
-from nfconstraint.training.pools import open_pool
-from nfconstraint.training.workers import Workers
+from nfconstraint.training.calling.pools import open_pool
+from nfconstraint.training.calling.workers import Workers
 
 SOURCE = r"""
 #include <stdio.h>

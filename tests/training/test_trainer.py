@@ -7,12 +7,12 @@ import numpy as np
 
 from nfconstraint import Flow
 from nfconstraint.training import Target
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.pools import open_pool
+from nfconstraint.training.calling.pools import open_pool
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.proposals import Proposal
 from nfconstraint.training.schedule import CHUNK, Schedule
+from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.trainer import MAX_LAG, Trainer
-from nfconstraint.training.workers import Workers
 
 
 class Spectator:

@@ -7,8 +7,8 @@ from scipy import stats
 
 from nfconstraint import Flow
 from nfconstraint.training import Target
-from nfconstraint.training.curvature import Peak
 from nfconstraint.training.proposals import Batch, Proposal
+from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.validation import complaint, pareto_k, validate
 
 MODEL = Flow.from_gaussian([0.0], [[1.0]], ["x"]).model

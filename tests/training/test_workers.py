@@ -16,10 +16,10 @@ import pytest
 
 from nfconstraint import InputError, TrainingError
 from nfconstraint.training import Target
-from nfconstraint.training.pace import Pace
-from nfconstraint.training.pools import open_pool
+from nfconstraint.training.calling.pace import Pace
+from nfconstraint.training.calling.pools import open_pool
+from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.rows import Stage, Status
-from nfconstraint.training.workers import Workers
 
 POINTS = np.arange(12.0)[:, None]
 

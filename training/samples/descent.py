@@ -8,11 +8,11 @@ import numpy as np
 
 from nfconstraint.arrays import Array, Floats
 from nfconstraint.density import Density
-from nfconstraint.training.blocks import SMALL
-from nfconstraint.training.buffer import Columns
-from nfconstraint.training.family import Family
-from nfconstraint.training.learner import Learner, Objective
+from nfconstraint.training.learning.buffer import Columns
+from nfconstraint.training.learning.family import Family
+from nfconstraint.training.learning.learner import Learner, Objective
 from nfconstraint.training.schedule import CHUNK, Schedule
+from nfconstraint.training.search.blocks import SMALL
 
 Variables = dict[str, Floats]
 Report = Callable[[float], None]

@@ -10,16 +10,16 @@ from nfconstraint.arrays import Floats
 from nfconstraint.assembly import assemble
 from nfconstraint.flow import Flow
 from nfconstraint.prior import Gaussian
-from nfconstraint.training.blocks import SMALL, walled
 from nfconstraint.training.chain import Chain
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.family import Family
+from nfconstraint.training.learning.family import Family
 from nfconstraint.training.progress import Display
 from nfconstraint.training.samples import folds, gaussians, structure
 from nfconstraint.training.samples.descent import Problem, descend, maximum_likelihood
 from nfconstraint.training.samples.moments import Moments
 from nfconstraint.training.samples.regression import regression
 from nfconstraint.training.samples.surveying import Survey
+from nfconstraint.training.search.blocks import SMALL, walled
+from nfconstraint.training.search.curvature import Peak
 
 # The fewest effective samples from which the points alone can support a flow.
 LEAST_FOR_A_FLOW = 150

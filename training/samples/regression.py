@@ -7,9 +7,9 @@ import numpy as np
 
 from nfconstraint.arrays import Array
 from nfconstraint.density import Density
-from nfconstraint.training.buffer import Columns
-from nfconstraint.training.family import Family
-from nfconstraint.training.loss import regression_loss
+from nfconstraint.training.learning.buffer import Columns
+from nfconstraint.training.learning.family import Family
+from nfconstraint.training.learning.loss import regression_loss
 from nfconstraint.training.proposals import Kind
 from nfconstraint.training.samples.descent import Problem
 from nfconstraint.training.samples.gaussians import coefficients

@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from nfconstraint.arrays import Floats
-from nfconstraint.training.blocks import MAX_NONLINEAR, SMALL
-from nfconstraint.training.curvature import Peak
-from nfconstraint.training.peaks import MAX_PEAKS
 from nfconstraint.training.samples.rows import Samples
+from nfconstraint.training.search.blocks import MAX_NONLINEAR, SMALL
+from nfconstraint.training.search.curvature import Peak
+from nfconstraint.training.search.peaks import MAX_PEAKS
 
 BINS = 18
 # A valley is this much lower than the peaks on both sides, each of which has this share or more.

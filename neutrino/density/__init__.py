@@ -1,0 +1,1 @@
+"""A density of events, learned from a simulation."""

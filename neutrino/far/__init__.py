@@ -1,0 +1,1 @@
+"""Far-detector predictions and a binned oscillation fit."""

@@ -1,0 +1,1 @@
+"""A near detector and its binned likelihood."""

@@ -1,0 +1,1 @@
+"""Unbinned oscillation inference."""

@@ -1,0 +1,1 @@
+"""Events, fluxes and generators."""

@@ -1,0 +1,1 @@
+"""Calling the likelihood: in this process, in local workers or on a cluster."""

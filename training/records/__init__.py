@@ -1,0 +1,1 @@
+"""The run folder, from which a stopped run goes on."""

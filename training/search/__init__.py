@@ -1,0 +1,1 @@
+"""What is found out before training: best fits, their Gaussians and the non-linear parameters."""
