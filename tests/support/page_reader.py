@@ -146,6 +146,13 @@ def apply(layer, w, x):
             for i, r, bound in zip(moved, controls, w["tail_bound"], strict=True):
                 y[i], log_slope = spline_and_log_slope(x[i], r, layer["bins"], bound)
                 log_determinant += log_slope
+        case "asinh":
+            v = (x[moved] - w["centre"]) / w["width"]
+            y[moved], log_determinant = np.arcsinh(v), -np.log(w["width"] * hyperbola(v)).sum()
+        case "logit":
+            a, b = (x[moved] - w["lower"]) / w["width"], (w["upper"] - x[moved]) / w["width"]
+            y[moved] = np.arcsinh(a) - np.arcsinh(b)
+            log_determinant = np.log((1 / hyperbola(a) + 1 / hyperbola(b)) / w["width"]).sum()
         case unknown:
             raise ValueError(f"the page has no layer {unknown}")
     return y, log_determinant
