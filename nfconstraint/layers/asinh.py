@@ -26,10 +26,10 @@ def sinh_and_cosh(y: Array) -> tuple[Array, Array]:
 
 
 class Asinh(Selective):
-    """`y = asinh((x - centre) / width)` on the moved coordinates.
+    """`y = width asinh((x - centre) / width)` on the moved coordinates.
 
-    With `centre` on a bound and a small `width` it is the logarithm of the distance from that
-    bound, but finite on the bound itself.
+    With `centre` on a bound and a small `width` it follows the logarithm of the distance from that
+    bound, but is finite on the bound itself.
     """
 
     type: Literal["asinh"] = "asinh"
@@ -44,9 +44,9 @@ class Asinh(Selective):
     def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
         distance = (take(x, self.moved) - weights["centre"]) / weights["width"]
-        log_slopes = -xp.log(weights["width"] * hyperbola(distance))
-        return self._replace(x, asinh(distance)), xp.sum(log_slopes, axis=1)
+        y = self._replace(x, weights["width"] * asinh(distance))
+        return y, -xp.sum(xp.log(hyperbola(distance)), axis=1)
 
     def inverse(self, weights: Weights, y: Array) -> Array:
-        distance, _ = sinh_and_cosh(take(y, self.moved))
+        distance, _ = sinh_and_cosh(take(y, self.moved) / weights["width"])
         return self._replace(y, weights["centre"] + weights["width"] * distance)

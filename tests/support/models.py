@@ -37,8 +37,8 @@ def random_weights(layer, dimension, rng, size=0.3):
     }
     for name in {"scale", "width", "bend_width"} & weights.keys():
         weights[name] = np.exp(weights[name]) * (1 if name == "scale" else 2)
-    if isinstance(layer, Asinh | Logit):  # narrow, so that the density's tails stay within reach
-        weights["width"] /= 20 if isinstance(layer, Asinh) else 4
+    if isinstance(layer, Asinh | Logit):  # so that the density's tails stay within reach
+        weights["width"] *= 1 if isinstance(layer, Asinh) else 0.25
     if isinstance(layer, Logit):
         weights["upper"] = weights["lower"] + np.exp(weights["upper"])
     if isinstance(layer, Bend):

@@ -148,7 +148,7 @@ def apply(layer, w, x):
                 log_determinant += log_slope
         case "asinh":
             v = (x[moved] - w["centre"]) / w["width"]
-            y[moved], log_determinant = np.arcsinh(v), -np.log(w["width"] * hyperbola(v)).sum()
+            y[moved], log_determinant = w["width"] * np.arcsinh(v), -np.log(hyperbola(v)).sum()
         case "logit":
             a, b = (x[moved] - w["lower"]) / w["width"], (w["upper"] - x[moved]) / w["width"]
             y[moved] = np.arcsinh(a) - np.arcsinh(b)
