@@ -1,0 +1,69 @@
+"""The columns that have a fixed meaning, and the values that they can hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nfconstraint.errors import InputError
+
+MUON_AND_ENERGY = ("p_mu", "theta_mu", "E_nu")
+CCQE_NUMU = "mode == 1 and pdg_lepton == 13"
+"""The selection of charged-current quasi-elastic muon neutrinos."""
+
+PIONS = 4
+"""How many charged pions an event lists, the fastest first."""
+HADRONS = (
+    *("E_pions", "fsi_loss", "E_miss", "p_miss", "p_proton", "cos_proton"),
+    *(f"{kind}_pion_{i + 1}" for kind in ("p", "cos") for i in range(PIONS)),
+)
+CODES = ("mode", "pdg_nu", "pdg_lepton")
+
+# No long-baseline sample has a median this high in GeV, and no muon sample one this low in MeV.
+MAX_MEDIAN_GEV = 50.0
+# Single precision puts π and 1 slightly beyond themselves.
+ROUNDING = 1e-6
+
+
+def check_values(columns: Mapping[str, Any]) -> None:
+    for name, values in columns.items():
+        refuse(~np.isfinite(values), values, f"{name!r} must be a finite number")
+        if not len(values):
+            continue
+        if name in ("E_nu", "E_mu", "p_mu"):
+            _check_energy(name, values)
+        elif name == "theta_mu":
+            _check_angle(values)
+        elif name == "cos_theta_mu":
+            refuse(abs(values) > 1 + ROUNDING, values, f"{name!r} must lie between -1 and 1")
+
+
+def _check_energy(name: str, values: Any) -> None:
+    refuse(values < 0, values, f"{name!r} cannot be negative")
+    if name == "E_nu":
+        refuse(values == 0, values, f"{name!r} must be positive")
+    if 2 * np.count_nonzero(values > MAX_MEDIAN_GEV) > len(values):
+        raise InputError(
+            f"{name!r} has a median of {np.median(values):.4g}, so it seems to be in MeV, but "
+            "must be in GeV: divide it by 1000"
+        )
+
+
+def _check_angle(values: Any) -> None:
+    beyond = values > np.pi + ROUNDING
+    if beyond.any() and 2 * np.pi < values.max() <= 180:
+        raise InputError(
+            f"'theta_mu' reaches {values.max():.4g}, so it seems to be in degrees, but must be in "
+            "radians"
+        )
+    rule = "'theta_mu' must be the angle in radians, from 0 to π, and not its cosine or in degrees"
+    refuse(beyond | (values < 0), values, rule)
+
+
+def refuse(wrong: Any, values: Any, rule: str) -> None:
+    if wrong.any():
+        first = int(np.argmax(wrong))
+        raise InputError(
+            f"{rule}, but is {values[first]:g} in event {first + 1:,} "
+            f"({np.count_nonzero(wrong):,} such among {len(values):,} events)"
+        )

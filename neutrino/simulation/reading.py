@@ -1,0 +1,137 @@
+"""Events from a file or from arrays, under our names for the columns."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nfconstraint.errors import InputError
+from nfconstraint.files import PathLike
+from nfconstraint.neutrino.simulation import nuisance
+from nfconstraint.neutrino.simulation.columns import CODES
+from nfconstraint.neutrino.simulation.derived import SPELLINGS, STANDARD, Recipe, Recipes, cook
+from nfconstraint.neutrino.simulation.events import WEIGHT, Events, as_names, named_arrays
+from nfconstraint.neutrino.simulation.sources import Source, array_source, open_source
+from nfconstraint.parameters import quote_names
+from nfconstraint.training.readers import roles
+
+AUTO = "auto"
+"""As `weight`: the column that is plainly the weights, if there is one."""
+PERHAPS_WEIGHT = r"\w*(weight|wgt|wght)\w*"
+
+
+def read_events(
+    path: PathLike,
+    names: Iterable[str] | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    weight: str | None = AUTO,
+    select: str | None = None,
+    tree: str | None = None,
+) -> Events:
+    """The events in a ROOT tree, or in a CSV, text, Parquet, NumPy or HDF5 table.
+
+    `names` are the columns to keep, by default all. `columns` says where some are found, as in
+    `{"p_mu": "Pmu / 1000"}`. `weight` is a column or a formula, or None to ignore any weights.
+    `select` is a condition such as `CCQE_NUMU`. `tree` picks one of several trees or HDF5 groups.
+    """
+    path = Path(path).expanduser()
+    try:
+        source = open_source(path, tree)
+        events = _build(source, names, columns or {}, weight, select)
+        if not events.total:
+            raise InputError("every weight is 0" if len(events) else "there are no events")
+    except InputError as error:
+        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
+    return events
+
+
+def as_events(events: Any, names: Iterable[str] | None = None) -> Events:
+    """From `Events`, a file's path, named arrays, or a plain array whose columns are `names`."""
+    names = None if names is None else as_names(names)
+    if isinstance(events, str | os.PathLike):
+        return read_events(events, names)
+    if isinstance(events, Events):
+        if names is None or all(name in events for name in names):
+            return events.only(names or events.names)
+        made = Recipes(events.names).evaluate(names, events.__getitem__)
+        return Events(made, events.weights, events.notes)
+    if names and isinstance(events, np.ndarray | list) and not np.asarray(events).dtype.names:
+        if np.shape(events)[1:] != (len(names),):
+            raise InputError(
+                f"the events have shape {np.shape(events)}, but must have one row each, with the "
+                f"columns {quote_names(names)}"
+            )
+        events = dict(zip(names, np.transpose(events), strict=True))
+    return _build(array_source(named_arrays(events)), names, {}, AUTO, None)
+
+
+def _build(
+    source: Source,
+    names: Iterable[str] | None,
+    formulas: Mapping[str, str],
+    weight: str | None,
+    select: str | None,
+) -> Events:
+    recipes, notes = Recipes(source.columns, formulas), list(source.notes)
+    weight = formulas.get(WEIGHT, weight)
+    weights = _weights(source, recipes, weight)
+    if names is None:
+        names = _all_names(source, recipes, formulas, weights)
+    wanted = recipes.require(name for name in as_names(names) if name != WEIGHT)
+    condition = None if select is None else recipes.formula(select, selection=True)
+    steps = [*wanted.values(), *filter(None, [weights, condition])]
+    raw = source.read(list(dict.fromkeys(name for step in steps for name in step.sources)))
+    if source.is_flat_tree:
+        notes += nuisance.tidy(raw)
+    if condition:
+        kept = cook(raw.__getitem__)(condition)
+        if len(kept) and not kept.any():
+            raise InputError(f"none of the {len(kept):,} events passes {select!r}")
+        notes.append(f"Selected {kept.sum():,} of {len(kept):,} events: {select}.")
+        raw = {name: values[kept] for name, values in raw.items()}
+    values = cook(raw.__getitem__)
+    if weights:
+        notes.append(f"Weights: {weights.name}.")
+    made = {name: _typed(name, values(recipe)) for name, recipe in wanted.items()}
+    return Events(made, values(weights) if weights else None, notes)
+
+
+def _weights(source: Source, recipes: Recipes, weight: str | None) -> Recipe | None:
+    if weight != AUTO:
+        return None if weight is None else recipes.formula(weight)
+    if source.is_flat_tree and "Weight" in source.columns:
+        return recipes.formula(nuisance.weight_formula(source.columns))
+    certain = roles.named(source.columns, roles.WEIGHT)
+    possible = roles.named(source.columns, PERHAPS_WEIGHT) + ["w"] * ("w" in source.columns)
+    if len(certain) == 1 and set(possible) <= set(certain):
+        return Recipe(certain[0])
+    if candidates := list(dict.fromkeys(certain + possible)):
+        raise InputError(
+            f"{quote_names(candidates)} could be weights: say which column or formula is the "
+            "weight, or that there is none"
+        )
+    return None
+
+
+def _all_names(
+    source: Source, recipes: Recipes, formulas: Mapping[str, str], weights: Recipe | None
+) -> list[str]:
+    """The file's columns, under our names where they have one."""
+    if source.is_flat_tree:
+        known = [name for name in STANDARD if recipes.find(name)]
+        return list(dict.fromkeys([*known, *nuisance.kept(source.columns), *formulas]))
+    given = {name: recipe for name in [*SPELLINGS, *formulas] if (recipe := recipes.given(name))}
+    used = {name for recipe in [*given.values(), weights] if recipe for name in recipe.sources}
+    known = [name for name in SPELLINGS if name in given or name in STANDARD[:2]]
+    others = [name for name in source.columns if name not in used and name not in source.unusable]
+    ours = [name for name in known if recipes.find(name)]
+    return list(dict.fromkeys([*ours, *formulas, *others]))
+
+
+def _typed(name: str, values: Any) -> Any:
+    """Files are read as floats, but codes are whole."""
+    is_code = name in CODES and np.isfinite(values).all() and not (values % 1).any()
+    return values.astype(np.int32) if is_code else values
