@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,12 +42,34 @@ def constant(values: ArrayLike, like: Array) -> Array:
     return namespace(like).asarray(array, dtype=dtype, device=array_api_compat.device(like))
 
 
+def times(x: Array, matrix: Array) -> Array:
+    """`x @ matrix`. NumPy gets each column in one piece, which is how layers slice and scale."""
+    return np.matmul(x, matrix, order="F") if isinstance(x, np.ndarray) else x @ matrix
+
+
+def take_columns(x: Array, columns: ArrayLike) -> Array:
+    """These columns of `x`, laid out as by `times`."""
+    if isinstance(x, np.ndarray):
+        return x.T.take(np.asarray(columns), axis=0).T
+    return namespace(x).take(x, constant(columns, x), axis=1)
+
+
 def log_sum_exp(terms: Array) -> Array:
     """`log(sum(exp(terms)))` over the first axis."""
     xp = namespace(terms)
     # `floor` passes on no derivative. Once compiled, that of `max` can be 0/0.
     peak = xp.max(xp.floor(terms), axis=0)
     return peak + xp.log(xp.sum(xp.exp(terms - peak), axis=0))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Call before working through blocks of points, which is then up to twice as fast.
+
+    glibc gives freed memory back to the system, and each block would have to fault it in again. It
+    stops doing so for sizes of which it has seen an array freed.
+    """
+    np.empty(2**24, np.uint8)
 
 
 def frozen(values: ArrayLike) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nfconstraint import truncation
 from nfconstraint.architecture import Component, with_prefix
-from nfconstraint.arrays import Array, Weights, constant, namespace
+from nfconstraint.arrays import Array, Weights, constant, namespace, take_columns
 from nfconstraint.layers import Autoregressive
 from nfconstraint.layers.autoregressive import Conditional
 from nfconstraint.layers.base import join
@@ -48,7 +48,7 @@ class BoundComponent:
     def latents(self, x: Array) -> list[Latent]:
         """One for each periodic image of the points; without periodic parameters, just one."""
         xp = namespace(x)
-        x = xp.take(x, constant(self._order, x), axis=1)
+        x = take_columns(x, self._order)
         if not self._turns:
             return [self._forward(x)]
         # All images go through the layers as one batch, so that a traced graph stays small.
@@ -87,7 +87,7 @@ class BoundComponent:
         if count:  # rounding must not put a draw beyond its wall
             limits = constant(np.where(self._has_wall, self._walls, [[-np.inf], [np.inf]]), z)
             z = join(xp.minimum(xp.maximum(z[:, :count], limits[0]), limits[1]), z[:, count:])
-        return xp.take(z, constant(self._back, z), axis=1)
+        return take_columns(z, self._back)
 
     def _forward(self, x: Array) -> Latent:
         xp = namespace(x)

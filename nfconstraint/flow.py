@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from nfconstraint import sampling, storage
-from nfconstraint.arrays import Floats
+from nfconstraint.arrays import Floats, keep_freed_memory
 from nfconstraint.devices import find_device
 from nfconstraint.document import About, Validation
 from nfconstraint.errors import InputError
@@ -117,6 +117,7 @@ class Flow:
         points = parameters.as_points(x)
         rows = np.atleast_2d(points)
         values = np.empty(len(rows))
+        keep_freed_memory()
         # Squares overflow only where the density is zero to any precision.
         with np.errstate(all="ignore"):
             for start in range(0, len(rows), sampling.BLOCK_ROWS):

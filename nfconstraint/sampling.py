@@ -1,19 +1,25 @@
 """Throws in constant memory."""
 
+import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from nfconstraint.arrays import Floats, Weights
+from nfconstraint.arrays import Floats, Weights, keep_freed_memory
 from nfconstraint.density import Density
 from nfconstraint.errors import InputError
+from nfconstraint.single_precision import BasePoints, quickest_map
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 BLOCK_ROWS = 1024
+# Columns that lie a power of two apart in memory would compete for the same lines of the cache.
+EXTRA_ROWS = 48
+BLOCK_VALUES = 2**18
 DEVICE_BLOCK_VALUES = 2**21
 MAX_EMPTY_BLOCKS = 1000
 
@@ -37,27 +43,38 @@ def generator(seed: Seed) -> np.random.Generator:
 
 
 def blocks(density: Density, rng: np.random.Generator, device: Any = None) -> Iterator[Floats]:
-    """An endless stream of throws. Its fixed block size makes it the same however it is cut.
+    """An endless stream of throws. Its fixed block sizes make it the same however it is cut.
 
     NumPy computes them, unless a `jax.Device` is given.
     """
     parameters = density.parameters
     bounded = np.isfinite(parameters.limits).any()
-    from_base: Callable[[Floats], Floats] = density.from_base
-    rows, empty = BLOCK_ROWS, 0
-    if device is not None:
-        from_base = _compiled(density, device)
-        rows = max(rows, DEVICE_BLOCK_VALUES // len(parameters))
-    while empty < MAX_EMPTY_BLOCKS * BLOCK_ROWS:
-        block = from_base(rng.standard_normal((rows, len(parameters))))
+    size, base = len(parameters), _base_points(len(parameters), rng)
+    if device is None:
+        stream = map(quickest_map(density), base)
+    else:
+        rows = max(BLOCK_ROWS, DEVICE_BLOCK_VALUES // size)
+        larger = chunks((points.double for points in base), size, sys.maxsize, rows)
+        stream = map(_compiled(density, device), larger)
+    rejected = 0
+    while rejected < MAX_EMPTY_BLOCKS * BLOCK_ROWS:
+        block = drawn = next(stream)
         if bounded and not (inside := parameters.contains(block)).all():
-            block = block[inside]
-        empty = 0 if len(block) else empty + rows
+            block = block.T.compress(inside, axis=1).T
+        rejected = 0 if len(block) else rejected + len(drawn)
         yield block
     raise InputError(
         f"cannot draw throws: only {math.exp(density.architecture.log_mass):.1e} of the "
         "model's mass is inside its bounds"
     )
+
+
+def _base_points(size: int, rng: np.random.Generator) -> Iterator[BasePoints]:
+    """The first blocks are short, so that a few throws come quickly."""
+    keep_freed_memory()
+    usual = BLOCK_ROWS * min(max(1, BLOCK_VALUES // (size * BLOCK_ROWS)), 8)
+    for rows in itertools.chain((0, BLOCK_ROWS), itertools.repeat(usual)):
+        yield BasePoints(rows + EXTRA_ROWS, size, rng)
 
 
 def _compiled(density: Density, device: Any) -> Callable[[Floats], Floats]:

@@ -125,4 +125,4 @@ class Autoregressive(Layer):
                 drive = weights["hidden"][: 2 * i + 2, new].T @ inputs
                 fresh = hyperbola(drive + weights["hidden_bias"][new, None])
                 units, known = fresh if units is None else xp.concat([units, fresh]), new.stop
-        return join(xp.concat(solved, axis=1), y[:, self.size :])
+        return join(xp.concat([x.T for x in solved]).T, y[:, self.size :])

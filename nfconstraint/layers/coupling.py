@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from nfconstraint.arrays import Array, Weights, namespace
+from nfconstraint.arrays import Array, Weights, namespace, times
 from nfconstraint.layers.base import Layer, Shapes, Size, Units, join, require
 from nfconstraint.layers.network import MAX_LOG_SCALE, network, network_shapes, squash
 
@@ -39,4 +39,4 @@ class Coupling(Layer):
 
     @staticmethod
     def _shift_and_log_scale(weights: Weights, given: Array) -> tuple[Array, Array]:
-        return network(weights, given), squash(given @ weights["log_scale"], MAX_LOG_SCALE)
+        return network(weights, given), squash(times(given, weights["log_scale"]), MAX_LOG_SCALE)

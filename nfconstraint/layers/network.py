@@ -4,7 +4,7 @@ Its one non-linearity is the hyperbola. That is quadratic near zero, which is th
 correction to a Gaussian, and linear far out, so that extrapolation stays tame.
 """
 
-from nfconstraint.arrays import Array, Weights, namespace
+from nfconstraint.arrays import Array, Weights, namespace, times
 from nfconstraint.layers.base import Shapes, join
 
 MAX_LOG_SCALE = 4.0
@@ -34,6 +34,6 @@ def network(weights: Weights, x: Array) -> Array:
     """A linear function of each coordinate, of a curve of each, and of one hidden layer."""
     xp = namespace(x)
     curves = hyperbola(x * weights["curve_slope"] + weights["curve_bias"])
-    inputs = xp.reshape(xp.stack([x, curves], axis=2), (-1, 2 * x.shape[1]))
-    units = hyperbola(inputs @ weights["hidden"] + weights["hidden_bias"])
-    return join(inputs, units) @ weights["output"] + weights["output_bias"]
+    inputs = xp.reshape(xp.stack([x.T, curves.T], axis=1), (2 * x.shape[1], -1)).T
+    units = hyperbola(times(inputs, weights["hidden"]) + weights["hidden_bias"])
+    return times(join(inputs, units), weights["output"]) + weights["output_bias"]

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from nfconstraint.arrays import Array, constant, namespace
+from nfconstraint.arrays import Array, take_columns
 from nfconstraint.layers.base import MAX_PARAMETERS, Layer, join, require
 
 Columns = Annotated[tuple[NonNegativeInt, ...], Field(max_length=MAX_PARAMETERS)]
@@ -15,7 +15,7 @@ def take(x: Array, columns: tuple[int, ...]) -> Array:
     first = columns[0] if columns else 0
     if columns == tuple(range(first, first + len(columns))):
         return x[:, first : first + len(columns)]
-    return namespace(x).take(x, constant(columns, x), axis=1)
+    return take_columns(x, columns)
 
 
 class Selective(Layer):

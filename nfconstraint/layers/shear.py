@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from nfconstraint.arrays import Array, Weights, namespace
+from nfconstraint.arrays import Array, Weights, namespace, times
 from nfconstraint.layers.base import Layer, Shapes, Size, Units, join, require
 from nfconstraint.layers.network import hyperbola
 
@@ -49,5 +49,7 @@ class Shear(Layer):
 
     @staticmethod
     def _move(weights: Weights, x: Array) -> Array:
-        units = hyperbola(x @ weights["hidden"] + weights["hidden_bias"])
-        return (units @ weights["output"] + weights["output_bias"]) @ weights["directions"]
+        units = hyperbola(times(x, weights["hidden"]) + weights["hidden_bias"])
+        return times(
+            times(units, weights["output"]) + weights["output_bias"], weights["directions"]
+        )

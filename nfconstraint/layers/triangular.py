@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from nfconstraint.arrays import Array, Floats, Weights, constant, namespace
+from nfconstraint.arrays import Array, Floats, Weights, constant, namespace, times
 from nfconstraint.layers.base import Layer, Shapes, join, require
 
 
@@ -33,8 +33,8 @@ class Triangular(Layer):
         xp = namespace(x)
         matrix = weights["matrix"]
         along = constant(np.arange(matrix.shape[0]), x)
-        y = join(x[:, : self.start], x[:, self.start :] @ matrix)
+        y = join(x[:, : self.start], times(x[:, self.start :], matrix))
         return y, xp.sum(xp.log(matrix[along, along]))
 
     def inverse(self, weights: Weights, y: Array) -> Array:
-        return join(y[:, : self.start], y[:, self.start :] @ weights["inverse"])
+        return join(y[:, : self.start], times(y[:, self.start :], weights["inverse"]))

@@ -19,7 +19,10 @@ def test_throws_on_a_device_are_numpys(kind, device, monkeypatch):
     monkeypatch.setattr(nfconstraint.sampling, "DEVICE_BLOCK_VALUES", 4000)
     flow, precision = random_flow(kind, dimension=3), jax.config.jax_enable_x64
     throws = flow.sample(3000, seed=1, device=device)
-    np.testing.assert_allclose(throws, flow.sample(3000, seed=1), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(throws, flow.sample(3000, seed=1), rtol=0, atol=1e-4)
+    monkeypatch.setattr(nfconstraint.single_precision, "MAX_ROUNDING", 0)
+    in_double_precision = random_flow(kind, dimension=3).sample(3000, seed=1)
+    np.testing.assert_allclose(throws, in_double_precision, rtol=1e-9, atol=1e-9)
     assert jax.config.jax_enable_x64 == precision
 
 
