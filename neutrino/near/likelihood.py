@@ -1,0 +1,169 @@
+"""The near detector's likelihood, its best fit and its `Target`."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from nfconstraint.arrays import Floats, frozen
+from nfconstraint.errors import InputError, NFConstraintError
+from nfconstraint.neutrino.near import pseudo_data
+from nfconstraint.neutrino.near.barlow_beeston import barlow_beeston
+from nfconstraint.neutrino.near.binning import MIN_EVENTS, Binning
+from nfconstraint.neutrino.near.detector import Detector
+from nfconstraint.neutrino.near.histogram import BLOCK, Histogram
+from nfconstraint.neutrino.near.systematics import Systematics
+from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events
+from nfconstraint.sampling import Seed, checked_count, generator
+from nfconstraint.training import Target
+
+# A Jacobian takes a megabyte for each point.
+GRADIENT_BLOCK = 8
+# Of the differences that give the Hessian, in errors with all other parameters fixed.
+HESSIAN_STEP = 1e-3
+# The most that -ln L may still be able to fall at the best fit.
+MAX_DISTANCE = 1e-5
+
+
+class NearDetector:
+    """Binned data against a reweighted simulation: Barlow-Beeston lite, and a Gaussian prior.
+
+    Args:
+        simulation, data: Events from `Detector.observe`. The simulation's weights must scale it
+            to the data's exposure.
+        systematics, binning: By default, those for the simulation's events.
+    """
+
+    def __init__(
+        self,
+        simulation: Events,
+        data: Events,
+        systematics: Systematics | None = None,
+        binning: Binning | None = None,
+    ) -> None:
+        for events, what in ((simulation, "simulated"), (data, "data")):
+            if len(events) < MIN_EVENTS:
+                raise InputError(
+                    f"only {len(events)} {what} events pass the selection, which needs a forward "
+                    f"muon from a charged current; a fit takes at least {MIN_EVENTS}"
+                )
+        self.simulation = simulation
+        self.systematics = systematics or Systematics.for_events(simulation)
+        self.names = self.systematics.names
+        self.binning = binning = binning or Binning.for_events(simulation)
+        bins = binning.index(simulation)
+        self.histogram = Histogram(self.systematics, simulation, bins, len(binning))
+        self.data = frozen(binning.count(data))
+        if empty := np.count_nonzero(self.histogram.nominal == 0):
+            raise InputError(f"{empty} of the {len(binning)} bins hold no simulated event")
+        self._relative_variance = self.histogram.variance / self.histogram.nominal**2
+
+    @classmethod
+    def simulated(
+        cls, interactions: int = 1_000_000, seed: Seed = 1, release: FluxRelease | None = None
+    ) -> "NearDetector":
+        """From the built-in generator, with as many independent interactions for pseudo-data."""
+        count, rng = checked_count(interactions, "interactions", least=2), generator(seed)
+        simulation, data = (
+            Detector().observe(pseudo_data.generate(count, rng, release), rng) for _ in range(2)
+        )
+        return cls._with_release(simulation, data, release)
+
+    @classmethod
+    def from_events(
+        cls, events: Any, seed: Seed = 1, release: FluxRelease | None = None
+    ) -> "NearDetector":
+        """From a table or a file of interactions: half are the simulation, and half pseudo-data."""
+        rng = generator(seed)
+        halves = pseudo_data.halve(as_events(events), rng)
+        simulation, data = (Detector().observe(half, rng) for half in halves)
+        return cls._with_release(simulation, data, release)
+
+    @classmethod
+    def _with_release(
+        cls, simulation: Events, data: Events, release: FluxRelease | None
+    ) -> "NearDetector":
+        return cls(simulation, data, release and Systematics.for_events(simulation, release))
+
+    def nll(self, x: Any) -> Any:
+        """-ln L with the prior, at one point or at each row. It is infinite outside the bounds."""
+        points = self.systematics.parameters.as_points(x)
+        rows = np.atleast_2d(points)
+        values = np.full(len(rows), np.inf)
+        for block in self._blocks_inside(rows, BLOCK):
+            values[block] = self._terms(rows[block], self.histogram.rates(rows[block]))[0]
+        return values if points.ndim == 2 else float(values[0])
+
+    def nll_and_gradient(self, x: Any) -> tuple[Any, Floats]:
+        """The gradient is NaN outside the bounds."""
+        points = self.systematics.parameters.as_points(x)
+        rows = np.atleast_2d(points)
+        values, gradients = np.full(len(rows), np.inf), np.full(rows.shape, np.nan)
+        for block in self._blocks_inside(rows, GRADIENT_BLOCK):
+            values[block], gradients[block] = self._with_gradient(rows[block])
+        return (values, gradients) if points.ndim == 2 else (float(values[0]), gradients[0])
+
+    def curvature(self, x: Any) -> Floats:
+        """The Hessian of -ln L that is expected at one point. It is always positive definite."""
+        rates, jacobian = self.histogram.jacobian(x)
+        variance = rates + self._relative_variance * rates**2
+        return jacobian.T @ (jacobian / variance[:, None]) + self.systematics.prior.precision
+
+    def fit(self) -> tuple[Floats, Floats]:
+        """The best fit, and the inverse of the Hessian there."""
+        return self._fitted
+
+    def target(self) -> Target:
+        best_fit, covariance = self.fit()
+        return Target(
+            nll=self.nll_and_gradient,
+            gradient=True,
+            vectorized=True,
+            names=self.names,
+            lower=self.systematics.lower,
+            upper=self.systematics.upper,
+            best_fit=best_fit,
+            covariance=covariance,
+        )
+
+    def _blocks_inside(self, rows: Floats, size: int) -> list[np.ndarray]:
+        inside = np.flatnonzero(self.systematics.parameters.contains(rows))
+        return [inside[start : start + size] for start in range(0, len(inside), size)]
+
+    def _terms(self, rows: Floats, rates: Floats) -> tuple[Floats, Floats, Floats]:
+        """-ln L, its derivatives by the rates, and the gradient of the prior's part."""
+        by_bin, by_rate = barlow_beeston(rates, self.data, self._relative_variance)
+        shifts = rows - self.systematics.nominal
+        pulls = shifts @ self.systematics.prior.precision
+        return by_bin.sum(axis=1) + np.vecdot(pulls, shifts) / 2, by_rate, pulls
+
+    def _with_gradient(self, rows: Floats) -> tuple[Floats, Floats]:
+        rates, jacobian = self.histogram.jacobian(rows)
+        values, by_rate, pulls = self._terms(rows, rates)
+        with np.errstate(invalid="ignore"):  # where data meet a rate of zero
+            return values, (by_rate[:, None] @ jacobian)[:, 0] + pulls
+
+    @cached_property
+    def _fitted(self) -> tuple[Floats, Floats]:
+        start, lower, upper = self.systematics.nominal, *self.systematics.parameters.limits
+        scale = np.diag(self.curvature(start)) ** -0.5
+
+        def scaled(z: Floats) -> tuple[float, Floats]:
+            values, gradients = self._with_gradient((start + scale * z)[None])
+            return values[0], gradients[0] * scale
+
+        bounds = optimize.Bounds((lower - start) / scale, (upper - start) / scale)
+        options = {"ftol": 0, "gtol": 1e-6, "maxcor": 100}
+        found = optimize.minimize(scaled, 0 * start, jac=True, bounds=bounds, options=options)
+        steps = HESSIAN_STEP * np.eye(len(start))
+        hessian = np.array([scaled(found.x + h)[1] - scaled(found.x - h)[1] for h in steps])
+        hessian = (hessian + hessian.T) / (4 * HESSIAN_STEP)
+        if not np.linalg.eigvalsh(hessian)[0] > 0:
+            raise NFConstraintError("the near-detector fit ended where the Hessian is not positive")
+        covariance = np.linalg.inv(hessian)
+        free = found.jac * ((found.x > bounds.lb) & (found.x < bounds.ub))
+        if not free @ covariance @ free / 2 < MAX_DISTANCE:
+            raise NFConstraintError(f"the near-detector fit did not converge: {found.message}")
+        best_fit = np.clip(start + scale * found.x, lower, upper)
+        return frozen(best_fit), frozen(covariance * np.outer(scale, scale))
