@@ -1,3 +1,5 @@
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ def test_throws_on_a_device_are_numpys(kind, device, monkeypatch):
     throws = flow.sample(3000, seed=1, device=device)
     np.testing.assert_allclose(throws, flow.sample(3000, seed=1), rtol=0, atol=1e-4)
     monkeypatch.setattr(nfconstraint.single_precision, "MAX_ROUNDING", 0)
-    in_double_precision = random_flow(kind, dimension=3).sample(3000, seed=1)
+    in_double_precision = copy.deepcopy(flow).sample(3000, seed=1)
     np.testing.assert_allclose(throws, in_double_precision, rtol=1e-9, atol=1e-9)
     assert jax.config.jax_enable_x64 == precision
 
