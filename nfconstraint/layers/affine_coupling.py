@@ -42,15 +42,15 @@ class AffineCoupling(Selective):
 
     def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
         xp = namespace(x)
-        shift, log_scale = self._shift_and_log_scale(weights, x)
+        shift, log_scale = self.shift_and_log_scale(weights, x)
         y = (take(x, self.moved) - shift) * xp.exp(-log_scale)
         return self._replace(x, y), -xp.sum(log_scale, axis=1)
 
     def inverse(self, weights: Weights, y: Array) -> Array:
-        shift, log_scale = self._shift_and_log_scale(weights, y)
+        shift, log_scale = self.shift_and_log_scale(weights, y)
         return self._replace(y, take(y, self.moved) * namespace(y).exp(log_scale) + shift)
 
-    def _shift_and_log_scale(self, weights: Weights, x: Array) -> tuple[Array, Array]:
+    def shift_and_log_scale(self, weights: Weights, x: Array) -> tuple[Array, Array]:
         values = take(x, self.given) @ weights["matrix_0"] + weights["bias_0"]
         for k, layer in enumerate(self.hidden, start=1):
             values = layer.activation(values) @ weights[f"matrix_{k}"] + weights[f"bias_{k}"]

@@ -78,6 +78,10 @@ class Spline(Selective):
             solved = join(solved, splines.inverse(targets[:, start:stop]))
         return self._replace(y, solved)
 
+    def first_map(self, weights: Weights, x: Array) -> RationalQuadratic:
+        """The first moved coordinate's spline for each point, to be used at many values."""
+        return _Network(self, weights, take(x, self.given)).splines(x[:, :0], 0, 1)
+
     @property
     def _controls(self) -> int:
         return 3 * self.bins - 1

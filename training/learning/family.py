@@ -73,6 +73,14 @@ class Family:
     def nonlinear(self) -> list[int]:
         return list(self._orders[0][: self.blueprints[0].nonlinear])
 
+    @property
+    def amplification(self) -> float:
+        return max(
+            (1 + abs(self.to_working(peak.point)).max())
+            * (self.unit / peak.conditional_sigma).max()
+            for peak in self.peaks
+        )
+
     def to_working(self, points: Floats) -> Floats:
         return (points - self.origin) / self.unit
 

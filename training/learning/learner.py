@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from nfconstraint.arrays import Array, Floats, Weights
 from nfconstraint.density import Density
 from nfconstraint.training.learning.blueprint import DAMPED, DECAYED, PER_COORDINATE
 from nfconstraint.training.learning.buffer import Columns
-from nfconstraint.training.learning.family import Family
 
 Objective = Callable[[Density, Mapping[str, Array]], Array]
 """The loss of a JAX density, in working units, on one batch of rows."""
@@ -22,6 +21,16 @@ SMALL_MODEL, LONGEST_WAIT = 20_000, 600
 MOMENTUM, MEMORY, AVERAGING = 0.95, 0.99, 0.98
 # Beyond this, single precision's rounding in whitened coordinates would pass 1e-3.
 MAX_SINGLE_AMPLIFICATION = 3e3
+
+
+class Trainable(Protocol):
+    """A family of densities, each given by some variables."""
+
+    @property
+    def amplification(self) -> float:
+        """By how much the model magnifies a rounding error in a working coordinate."""
+
+    def working_density(self, variables: Weights) -> Density: ...
 
 
 class _State(NamedTuple):
@@ -38,15 +47,14 @@ class Learner:
     """Adam, with each gradient clipped to a few times the recent ones."""
 
     def __init__(
-        self, family: Family, variables: dict[str, Floats], objective: Objective, device: Any = None
+        self,
+        family: Trainable,
+        variables: dict[str, Floats],
+        objective: Objective,
+        device: Any = None,
     ) -> None:
         self._family, self._objective, self._device = family, objective, device
-        amplification = max(
-            (1 + abs(family.to_working(peak.point)).max())
-            * (family.unit / peak.conditional_sigma).max()
-            for peak in family.peaks
-        )
-        self.dtype = np.float64 if amplification > MAX_SINGLE_AMPLIFICATION else np.float32
+        self.dtype = np.float64 if family.amplification > MAX_SINGLE_AMPLIFICATION else np.float32
         self.count = sum(value.size for value in variables.values())
         self._advance = jax.jit(self._steps, donate_argnums=0)
         self.restart(variables)
