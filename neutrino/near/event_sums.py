@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import needs_extra
 
-with needs_extra("train"):
+with needs_extra("neutrino"):
     import numba
 
 # Free to reorder a sum, which SIMD needs, but not to assume that there is no NaN.

@@ -104,6 +104,9 @@ class NearDetector:
             values[block], gradients[block] = self._with_gradient(rows[block])
         return (values, gradients) if points.ndim == 2 else (float(values[0]), gradients[0])
 
+    def gradient(self, x: Any) -> Floats:
+        return self.nll_and_gradient(x)[1]
+
     def curvature(self, x: Any) -> Floats:
         """The Hessian of -ln L that is expected at one point. It is always positive definite."""
         rates, jacobian = self.histogram.jacobian(x)
@@ -117,8 +120,8 @@ class NearDetector:
     def target(self) -> Target:
         best_fit, covariance = self.fit()
         return Target(
-            nll=self.nll_and_gradient,
-            gradient=True,
+            nll=self.nll,
+            gradient=self.gradient,  # apart, so that a Markov chain does not pay for it
             vectorized=True,
             names=self.names,
             lower=self.systematics.lower,
