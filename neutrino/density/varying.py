@@ -1,0 +1,54 @@
+"""Training events for a density with nuisance parameters, made by reweighting one simulation."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
+from nfconstraint.neutrino.simulation import Events, as_events
+from nfconstraint.parameters import Parameters, as_floats, quote_names
+from nfconstraint.sampling import Seed, checked_count, generator
+
+
+def vary(
+    events: Any,
+    reweight: Callable[[Events, Floats], ArrayLike],
+    throws: Any,
+    names: Iterable[str],
+    *,
+    copies: int = 1,
+    seed: Seed = 1,
+) -> Events:
+    """Deal the events out among the throws, and reweight each to the throw that it got.
+
+    Args:
+        reweight: Takes some events and one throw, and gives a factor for each event's weight.
+        throws: Values of the nuisance parameters, (M, K). The density is good only among them, so
+            make them a little wider than the constraint.
+        names: The K new columns.
+        copies: How often each event is dealt out. More copies teach more of the response.
+    """
+    events, nuisances = as_events(events), Parameters(names)
+    throws = np.atleast_2d(nuisances.as_points(throws, "the throws"))
+    copies, rng = checked_count(copies, "copies", least=1), generator(seed)
+    if taken := [name for name in nuisances.names if name in events]:
+        raise InputError(f"the events already have a column {quote_names(taken)}")
+    usable = np.flatnonzero(events.each_weight)
+    if not 0 < len(throws) <= copies * len(usable):
+        raise InputError(f"cannot deal {copies * len(usable):,} events to {len(throws):,} throws")
+    dealt = np.concatenate([rng.permutation(usable) for _ in range(copies)])
+    hands, share = np.array_split(dealt, len(throws)), events.total / len(throws)
+    weights = []
+    for hand, throw in zip(hands, throws, strict=True):
+        own = events.select(hand)
+        factors = as_floats(reweight(own, throw), "the result of reweight")
+        if factors.shape not in ((), hand.shape):
+            raise InputError(f"reweight gave shape {factors.shape} for {len(hand)} events")
+        # Every hand stands for the same exposure, so that the luck of the deal is not in the rate.
+        weights.append(own.each_weight * factors * (share / own.total))
+    columns = np.repeat(throws, [len(hand) for hand in hands], axis=0).T
+    varied = events.select(dealt).with_columns(**dict(zip(nuisances.names, columns, strict=True)))
+    return varied.with_weights(np.concatenate(weights))
