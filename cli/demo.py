@@ -6,11 +6,14 @@ from typing import Annotated
 import typer
 
 from nfconstraint.cli.info import print_validation
+from nfconstraint.cli.near_detector import near_detector
 from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path, check_destination
 from nfconstraint.flow import load
 
-app = typer.Typer(subcommand_metavar="")
+app = typer.Typer(subcommand_metavar="[STUDY]")
+app.command()(near_detector)
 
 
 @app.callback(invoke_without_command=True)
@@ -22,7 +25,10 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="For the pseudo-data and the training.")] = 1,
 ) -> None:
     """Carry a small near detector into a far-detector fit."""
-    if context.invoked_subcommand:
+    if study := context.invoked_subcommand:
+        for name in context.params:
+            if (source := context.get_parameter_source(name)) and source.name != "DEFAULT":
+                raise InputError(f"put --{name} after {study}, or it would not apply")
         return
     output.expanduser().mkdir(parents=True, exist_ok=True)
     model_file, plot_file = output / "nd_flow.nfm", output / "far_detector_fit.png"

@@ -1,0 +1,120 @@
+"""`nfconstraint demo near-detector`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.errors import needs_extra
+from nfconstraint.files import check_destination
+from nfconstraint.flow import load
+
+if TYPE_CHECKING:
+    from nfconstraint.neutrino.near import NearDetector
+    from nfconstraint.neutrino.studies.near_detector import Study
+
+# As `validate` gives for a model that fails.
+FAILED = 3
+
+
+def near_detector(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the model, report and figures.")
+    ] = Path("near_detector_output"),
+    events: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="A NUISANCE flat tree, in place of the built-in generator. May be repeated.",
+        ),
+    ] = None,
+    t2k_flux: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The T2K flux release, for its shapes and covariance."),
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Fewer events and shorter chains, with wider goals.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, help="For everything that is random.")] = 1,
+) -> None:
+    """Repeat the surrogate paper's study, and check its results."""
+    with needs_extra("neutrino"):
+        from nfconstraint.neutrino.near import NearDetector
+        from nfconstraint.neutrino.simulation import concatenate, read_events, read_t2k_flux
+        from nfconstraint.neutrino.studies import near_detector as study
+        from nfconstraint.training import train
+
+    release = read_t2k_flux(t2k_flux) if t2k_flux else None
+    given = concatenate(map(read_events, _distinct(events))) if events else None
+    folder, size = output.expanduser(), study.QUICK if quick else study.PAPER
+    folder.mkdir(parents=True, exist_ok=True)
+    model_file = check_destination(folder / "nd_flow.nfm")
+    study.destinations(folder)
+
+    if given is None:
+        print(f"Generating {size.interactions:,} simplified interactions, twice", flush=True)
+        near = NearDetector.simulated(size.interactions, seed, release)
+    else:
+        near = NearDetector.from_events(given, seed, release)
+        print(f"Half of the {len(given):,} interactions are simulation, and half pseudo-data")
+        for note in given.notes:
+            print(f"  {printable(note)}")
+    _print_detector(near)
+
+    train(near.target(), max_calls=size.training_calls, workers=0, seed=seed).save(model_file)
+    # Not `seed` itself, whose stream made the events.
+    results = study.run(near, load(model_file), size, seed + 2**32, release, given)
+    _print_results(results)
+    study.write(results, folder)
+    print("\n" + printable(f"Wrote the model, report.html, figures and numbers to {output}"))
+    if not results.passed:
+        raise typer.Exit(FAILED)
+
+
+def _distinct(files: list[Path]) -> list[Path]:
+    """An event that came twice could be in both the simulation and the pseudo-data."""
+    return list({file.expanduser().resolve(): file for file in files}.values())
+
+
+def _print_detector(near: "NearDetector") -> None:
+    from nfconstraint.neutrino.near import DIALS, SAMPLES
+
+    rows = [["Sample", "Simulated events", "Bins"]]
+    for sample, grid in near.binning.grids.items():
+        count = (near.simulation["sample"] == sample).sum()
+        rows.append([SAMPLES[sample], f"{count:,}", str(len(grid))])
+    print_columns(rows, indent=2)
+    dials = near.systematics.dials
+    print(
+        f"{len(near.systematics.flux.names)} flux parameters, and the dials "
+        + ", ".join(dial.name for dial in dials)
+    )
+    if lacking := [f"{dial.name} ({dial.column})" for dial in DIALS if dial not in dials]:
+        print(f"Left out, since the events lack their columns: {', '.join(lacking)}")
+    chi2 = 2 * near.nll(near.fit()[0])
+    print(f"Best fit: χ² = {chi2:,.1f} for {len(near.data):,} bins", flush=True)
+
+
+def _print_results(study: "Study") -> None:
+    from nfconstraint.neutrino.studies.near_detector.throughput import PAPER_THROWS_PER_CPU_HOUR
+
+    print("\nThrows in a CPU-hour (table 1)")
+    rows = [["Non-linear parameters", "Here", "In the paper"]]
+    for size, own in study.throughput.items():
+        rows.append([str(size), f"{own:.1e}", f"{PAPER_THROWS_PER_CPU_HOUR[size]:.1e}"])
+    print_columns(rows, indent=2)
+
+    print("\nReference chains")
+    rows = [["Method", "Calls", "Accepted", "Effective samples, least", "R-hat, worst"]]
+    for chain in (study.chain, study.walk):
+        counts = f"{chain.calls:,}", f"{chain.acceptance:.1%}", f"{chain.effective.min():,.0f}"
+        rows.append([chain.method, *counts, f"{chain.r_hat.max():.3f}"])
+    print_columns(rows, indent=2)
+
+    for name in study.far.comparison.fits:
+        print(f"\nFar detector: {name}")
+        print_columns(study.far.comparison.rows(name), indent=2)
+
+    print(f"\n{study.report.verdict}\n")
+    print_columns([["", "Flow", "Gaussian", "Goal", ""], *(check.row() for check in study.checks)])
