@@ -101,7 +101,7 @@ def predict(
         values = throws.take(positions, axis=1)
         what = f"the prediction for {place}"
         result = function(values if vectorized else values[0])
-        return _checked(result, what, len(throws) if vectorized else None, shape)
+        return checked_bins(result, what, len(throws) if vectorized else None, shape)
 
     best_fit = frozen(evaluate(flow.mode[None], "the best fit")[0])
     if not 1 <= best_fit.size <= MAX_BINS:
@@ -151,7 +151,7 @@ def predict_flux(
     return predict(flow, reweight, count, seed, parameters=names[weighted], vectorized=True)
 
 
-def _checked(result: Any, what: str, rows: int | None, shape: tuple[int, ...] | None) -> Floats:
+def checked_bins(result: Any, what: str, rows: int | None, shape: tuple[int, ...] | None) -> Floats:
     """Predictions along a first axis. `rows` is None for a function that returns just one."""
     if result is None:
         raise InputError(f"{what} is None: the function must return its bins")

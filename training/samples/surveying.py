@@ -59,7 +59,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
     if share < 1:
         notes.append(f"Thinned to {len(samples):,} distinct rows, {100 * share:.2g}% of them.")
-    if all(_is_sorted(run) for run in samples.runs()):
+    if all(is_sorted(run) for run in samples.runs()):
         notes.append("The rows are sorted by likelihood, so they were taken to be independent.")
         shuffle = np.random.default_rng(0).random(len(samples))
         samples, burn_in = samples[np.lexsort((shuffle, samples.run))], 0
@@ -75,7 +75,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         raise InputError(f"no column of the {len(samples):,} distinct rows varies continuously")
     parameters, samples = _without(reasons, parameters, samples)
     notes += _wrapped(parameters, samples)
-    centre = _circular_mean(parameters, samples)
+    centre = circular_mean(parameters, samples)
     samples = replace(samples, points=_unwrapped(parameters, centre, samples.points))
 
     search = burn_in is None and not convergence.too_few(samples)
@@ -134,7 +134,7 @@ def _burn_in_rows(burn_in: float | None, rows: int, stated: int | None) -> int:
     return checked_count(burn_in, "burn_in, unless it is a fraction below 1,")
 
 
-def _is_sorted(run: Samples) -> bool:
+def is_sorted(run: Samples) -> bool:
     """As nested sampling leaves them. A minimiser's path is sorted too, but takes small steps."""
     steps = np.diff(run.values)
     if np.count_nonzero(steps) < 20 or not ((steps >= 0).all() or (steps <= 0).all()):
@@ -159,7 +159,7 @@ def _wrapped(parameters: Parameters, samples: Samples) -> list[str]:
     return [f"Wrapped, as wider than their period: {parameters.quote(over)}."] if over.any() else []
 
 
-def _circular_mean(parameters: Parameters, samples: Samples) -> Floats:
+def circular_mean(parameters: Parameters, samples: Samples) -> Floats:
     centre, angles = np.zeros(len(parameters)), parameters.is_periodic
     frequency = 2 * np.pi / parameters.period[angles]
     phases = np.exp(1j * frequency * samples.points[:, angles])
