@@ -69,6 +69,9 @@ class Validation(Record):
     reference_error: float | None = Field(
         default=None, description="RMS error of that reference's Δχ²"
     )
+    history: tuple[tuple[int, float], ...] | None = Field(
+        default=None, description="Calls in training, each with the rESS that the model had then"
+    )
 
 
 class About(Record):

@@ -207,7 +207,9 @@ class Run:
             mass = float(unknown(rows)[rows["kind"] == Kind.PLAIN].mean())
             provenance["failures"] = failures | {"mass": mass}
             workers.faults.warn(mass)
-        about = About(validation=validate(model, batch, family.peaks), provenance=provenance)
+        history = {"history": fitting.ress_history.points()}
+        validation = validate(model, batch, family.peaks).model_copy(update=history)
+        about = About(validation=validation, provenance=provenance)
         return Flow(replace(model, about=about))
 
     def _validation_rows(self, fitting: Fitting, model: Model) -> Rows:

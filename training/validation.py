@@ -1,5 +1,7 @@
 """The verdict on a model, from draws that it was never fitted to."""
 
+import itertools
+
 import numpy as np
 from scipy import special, stats
 
@@ -19,6 +21,7 @@ ABOVE_PEAK = 30.0
 TAIL_CHI2 = 25.0
 # For ln q where a model overflows at another's draws. NaN would pass every test below.
 NO_DENSITY = -1e30
+HISTORY_POINTS, HISTORY_DRAWS = 25, 300
 
 
 def relative_ess(log_weights: Floats) -> float:
@@ -36,6 +39,36 @@ def pareto_k(log_weights: Floats) -> float | None:
     if count < 10 or np.median(excess) < 1e-9:
         return None
     return float(stats.genpareto.fit(excess / np.median(excess), 0.2, floc=0, scale=1.0)[0])
+
+
+class History:
+    """The rESS of the checkpoints in training, from the draws that each asked for."""
+
+    def __init__(self) -> None:
+        self._seen, self._parts = 0, [np.empty((0, 3))]
+
+    def add(self, batch: Batch) -> None:
+        log_likelihood = np.fmax(batch.log_likelihood, -np.inf)
+        places = self._seen + 1 + np.arange(len(batch.points))
+        rows = np.c_[
+            places, log_likelihood - batch.log_proposal, batch.log_checkpoint - batch.log_proposal
+        ]
+        self._parts.append(rows[batch.kind == Kind.PLAIN])
+        self._seen += len(places)
+
+    def points(self) -> tuple[tuple[int, float], ...]:
+        """The calls so far and the rESS, for stretches that grow as the changes slow down."""
+        rows, found = np.concatenate(self._parts), []
+        count = min(HISTORY_POINTS, len(rows) // HISTORY_DRAWS)
+        ends = np.linspace(0, 1, count + 1)
+        ends = len(rows) * (ends + ends**3) / 2
+        for start, stop in itertools.pairwise(ends.round().astype(int)):
+            # The first draws are narrowed, so they are weighted to stand for the checkpoint's own.
+            places, true, own = rows[start:stop].T
+            sums = special.logsumexp([true, own, 2 * true - own], axis=1)
+            ress = np.exp(2 * sums[0] - sums[1] - sums[2]) if np.isfinite(sums).all() else 0.0
+            found.append((int(places.mean()), round(float(ress), 4)))
+        return tuple(found)
 
 
 def check_peak(likelihood: Likelihood, batch: Batch, peak: Peak) -> None:

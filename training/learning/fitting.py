@@ -18,7 +18,7 @@ from nfconstraint.training.learning.learner import Learner, Objective
 from nfconstraint.training.learning.loss import Regression, regression_loss
 from nfconstraint.training.proposals import Batch, Kind, Proposal, alone, component_shares
 from nfconstraint.training.schedule import CHUNK, Schedule
-from nfconstraint.training.validation import relative_ess
+from nfconstraint.training.validation import History, relative_ess
 
 SHARES = (0.6, 0.15, 0.2, 0.05)
 WEIGHTS = np.array([1.0, 0.5, 0.5, 1.0])
@@ -61,6 +61,7 @@ class Fitting:
         self.latest = self.best = self._checkpoint(variables)
         self.step = self._restarted_at = self._absorbed = 0
         self._recent_log_weights: deque[float] = deque(maxlen=1000)
+        self.ress_history = History()
         self._variance, self._sheared = 1.0, False
         self._history: list[tuple[int, float]] = []
 
@@ -111,6 +112,7 @@ class Fitting:
         family = self.family
         log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
         log_likelihood = log_likelihood + family.peaks[0].cost
+        self.ress_history.add(batch)
         plain = batch.kind == Kind.PLAIN
         if len(family.peaks) > 1:  # the batch was drawn with flattened shares
             log_q = self.latest.density.log_prob(batch.points[plain])
