@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from nfconstraint import NFConstraintError, __version__
-from nfconstraint.cli import demo, export, info, refit, throw, train, workspace
+from nfconstraint.cli import demo, export, info, refit, throw, train, validate, workspace
 from nfconstraint.cli.terminal import printable
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.add_typer(demo.app, name="demo")
 app.command()(train.train)
 app.command()(refit.refit)
 app.command()(info.info)
+app.command()(validate.validate)
 app.command()(throw.throw)
 app.command()(workspace.fit)
 app.command()(workspace.cls)

@@ -1,0 +1,94 @@
+"""The checks of a model's sample against a reference sample."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from nfconstraint.arrays import Floats
+from nfconstraint.flow import Flow
+from nfconstraint.report.judging import Tolerance, judge
+from nfconstraint.report.sample import Sample
+from nfconstraint.report.statistics import Correlations, Means, Pair, Shares, Widths
+from nfconstraint.report.verdict import Check, Evidence
+
+MEAN = Tolerance(0.1, 0.3, "0.1σ")
+WIDTH = Tolerance(0.05, 0.2, "5%")
+SHARE = Tolerance(0.1, 0.35, "50% as 55%; 2.3% as 4%; 0.13% as 0.75%")
+CORRELATION = Tolerance(0.1, 0.4, "0 as 0.1; 0.9 as 0.92")
+# Small errors in many parameters add up in their worst combination, so more is allowed there.
+COMBINED_MEAN = Tolerance(0.5, 1.0, "0.5σ")
+COMBINED_WIDTH = Tolerance(0.25, 0.5, "25%")
+CURVED = 30
+"""The parameters whose sizes are correlated with the others too."""
+
+
+def parameter_checks(flow: Flow, pair: Pair, ranking: list[int], source: Evidence) -> list[Check]:
+    """`ranking` puts the least Gaussian parameters first."""
+    checks = [
+        judge("Means", source, Means(pair), MEAN),
+        judge("Widths", source, Widths(pair), WIDTH),
+        judge("Shapes and tails", source, Shares(pair), SHARE),
+    ]
+    names = dict(zip(pair.labels, flow.names, strict=True))
+    if len(flow.names) > 1:
+        curved = ranking[:CURVED]
+        sizes = {f"the distance of {pair.labels[i]} from its mean": flow.names[i] for i in curved}
+        extended = pair.extended(lambda sample: abs(sample.standardised[:, curved]), list(sizes))
+        checks.append(judge("Correlations", source, Correlations(extended), CORRELATION))
+        names |= sizes
+    return [replace(c, parameters=tuple(map(names.__getitem__, c.parameters))) for c in checks]
+
+
+def combination_checks(flow: Flow, model: Sample, chain: Sample) -> list[Check]:
+    """Along the directions that look worst in the first half of each sample, in the second half.
+
+    Many correlations that are each a little wrong can make a sum of parameters very wrong.
+    """
+    (own, own_rest), (other, other_rest) = _halves(model), _halves(chain)
+    directions = _suspect_directions(own, other) / own.std[:, None]
+    labels = [_combination(flow, column * own.std) for column in directions.T]
+    columns = [(sample.points - own.mean) @ directions for sample in (own_rest, other_rest)]
+    # It gathers the evidence of all widths being a little wrong. A flat density has none.
+    if (depths := flow.log_prob(own_rest.points)).std() > 1:
+        found = np.maximum(flow.log_prob(other_rest.points), depths.min() - 10 * depths.std())
+        columns = [np.c_[columns[0], -depths], np.c_[columns[1], -found]]
+        labels.append("the model's own Δχ²")
+    pair = Pair(own_rest.with_points(columns[0]), other_rest.with_points(columns[1]), labels)
+    checks = [
+        judge("Means of combinations", Evidence.CHAIN, Means(pair), COMBINED_MEAN),
+        judge("Widths of combinations", Evidence.CHAIN, Widths(pair), COMBINED_WIDTH),
+    ]
+    return [replace(check, parameters=()) for check in checks]
+
+
+def non_gaussianity(pair: Pair, gaussian: Sample) -> Floats:
+    """For each parameter, how far its marginal is from the Gaussian's, in model or reference."""
+    shares = Shares(pair)
+    own, other, plain = (
+        shares.values(sample).reshape(-1, len(pair.labels))
+        for sample in (pair.model, pair.reference, gaussian)
+    )
+    beyond_noise = abs(other - plain) - 3 / np.sqrt(pair.effective)
+    return np.maximum(abs(own - plain), beyond_noise).max(axis=0)
+
+
+def _halves(sample: Sample) -> tuple[Sample, Sample]:
+    middle = np.clip(np.searchsorted(np.cumsum(sample.weights), 0.5), 2, len(sample) - 2)
+    points, weights = sample.points, sample.weights
+    return Sample(points[:middle], weights[:middle]), Sample(points[middle:], weights[middle:])
+
+
+def _suspect_directions(own: Sample, other: Sample) -> Floats:
+    """As columns, in units of the model's widths."""
+    ratio = other.std / own.std
+    mine, theirs = own.correlation, other.correlation * np.outer(ratio, ratio)
+    mine = mine + 1e-12 * np.eye(len(mine))
+    # A short chain's own axes are mostly noise, so the model's are tried too.
+    axes = [linalg.eigh(theirs, mine)[1][:, [0, -1]], linalg.eigh(mine)[1][:, [0, -1]]]
+    return np.column_stack([*axes, np.linalg.solve(mine, (other.mean - own.mean) / own.std)])
+
+
+def _combination(flow: Flow, shares: Floats) -> str:
+    leading = " and ".join(repr(flow.names[i]) for i in np.argsort(-abs(shares))[:2])
+    return f"a combination of parameters led by {leading}"

@@ -1,0 +1,169 @@
+"""Δχ² along one parameter, out to 5σ: scans with the others fixed, and profiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nfconstraint.arrays import Floats
+from nfconstraint.flow import Flow
+from nfconstraint.parameters import Parameters
+from nfconstraint.report.calls import Calls
+from nfconstraint.report.sample import Sample
+from nfconstraint.report.verdict import Check, Evidence, Outcome
+from nfconstraint.reshape.cost import Cost, compiled
+from nfconstraint.reshape.minimise import minimise
+
+SIDE = 12
+"""The points on each side of the best fit."""
+CALLS_PER_PARAMETER = 2 * (2 * SIDE + 1)
+REACH = 5.3
+COARSE = np.array([0.0, 0.5, 1.0, 2.0, 3.5, 5.5, 8.0, 12.0, 18.0, 27.0, 40.0])
+JUDGED_SIGMAS, TOLERANCE = 3.0, 0.4
+SETTLED = 1e-3
+FEWEST_STEPS = 4
+
+Path = Callable[[Floats], tuple[Floats, Floats]]
+"""From values of one parameter to the points that go with them, and their -ln q."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Each Δχ² is from its own lowest value. The likelihood's is NaN where a call failed."""
+
+    name: str
+    values: Floats
+    flow: Floats
+    gaussian: Floats
+    points: Floats
+    """The flow's path."""
+    likelihood: Floats | None = None
+    minimised: bool = False
+    """Whether the likelihood's profile is its own, and not its values along the flow's path."""
+
+    @property
+    def errors(self) -> Floats:
+        """The flow's √Δχ² less the likelihood's, where either is within the judged range."""
+        assert self.likelihood is not None
+        own, true = np.minimum([self.flow, self.likelihood], (JUDGED_SIGMAS + 1) ** 2)
+        # Near the minimum a square root would magnify differences that do not matter.
+        errors = (own - true) / (np.sqrt(np.maximum(own, 1)) + np.sqrt(np.maximum(true, 1)))
+        return np.where(np.minimum(own, true) <= JUDGED_SIGMAS**2, errors, 0.0)
+
+
+def model_curves(
+    flow: Flow, gaussian: Flow, throws: Sample, positions: list[int]
+) -> tuple[list[Curve], list[Curve]]:
+    """The scans and the profiles."""
+    costs = [compiled(model.model.density) for model in (flow, gaussian)]
+    sigma = np.sqrt(np.diag(flow.covariance))
+    alone = sigma / np.sqrt(np.diag(np.linalg.inv(flow.covariance / np.outer(sigma, sigma))))
+    scans, profiles = [], []
+    for i in positions:
+        own, plain = (partial(_scan, model, i) for model in (flow, gaussian))
+        scans.append(_curve(flow, i, alone[i], own, plain))
+        own = partial(_profile, flow, costs[0], throws, i)
+        plain = partial(_profile, gaussian, costs[1], throws, i)
+        profiles.append(_curve(flow, i, max(sigma[i], throws.std[i]), own, plain))
+    return scans, profiles
+
+
+def with_likelihood(
+    flow: Flow, calls: Calls, scans: list[Curve], profiles: list[Curve]
+) -> tuple[list[Curve], list[Curve]]:
+    """Along the flow's paths, and then minimised over the other parameters while calls last."""
+    calls.display.stage("Scans and profiles")
+    scans, profiles = (
+        [replace(c, likelihood=_chi2(-calls.log_likelihood(c.points))) for c in curves]
+        for curves in (scans, profiles)
+    )
+    for n, curve in enumerate(profiles):
+        if calls.workers.calls_left < FEWEST_STEPS * calls.per_gradient * len(curve.values):
+            break
+        with calls.workers.at_most(calls.workers.calls_left):
+            i = flow.names.index(curve.name)
+            costs = _minimised(flow, calls.cost, curve.points, i, calls.parameters)[1]
+            lower, upper = (limit[i] for limit in calls.parameters.limits)
+            failed = np.isinf(costs) & (curve.values >= lower) & (curve.values <= upper)
+            assert curve.likelihood is not None
+            found = np.where(failed, curve.likelihood, _chi2(costs))
+            profiles[n] = replace(curve, likelihood=found, minimised=True)
+    return scans, profiles
+
+
+def curve_check(scans: list[Curve], profiles: list[Curve]) -> Check:
+    kinds = [("profile", curve) for curve in profiles] + [("scan", curve) for curve in scans]
+    kind, curve = max(kinds, key=lambda found: abs(found[1].errors).max())
+    assert curve.likelihood is not None
+    error = abs(curve.errors[at := int(abs(curve.errors).argmax())])
+    finding = (
+        f"In the {kind} of {curve.name!r}, at {curve.values[at]:.5g}, the model has "
+        f"{np.sqrt(curve.flow[at]):.2f}σ and the likelihood {np.sqrt(curve.likelihood[at]):.2f}σ."
+    )
+    outcome = Outcome.PASS if error <= TOLERANCE else Outcome.FAIL
+    tolerance = f"{TOLERANCE:g}σ, out to {JUDGED_SIGMAS:g}σ"
+    names = (curve.name,)
+    return Check(
+        "Scans and profiles", Evidence.LIKELIHOOD, outcome, finding, tolerance, error, None, names
+    )
+
+
+def _curve(flow: Flow, i: int, sigma: float, own: Path, plain: Path) -> Curve:
+    centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
+    half = parameters.period[i] / 2
+    room = (half, half) if half else (centre - flow.lower[i], flow.upper[i] - centre)
+    signs = np.array([[-1.0], [1.0]])
+    distances = np.minimum(sigma * COARSE, np.array(room)[:, None])
+    inside = partial(np.clip, min=parameters.limits[0][i], max=parameters.limits[1][i])
+    costs = own(inside(centre + signs * distances).ravel())[1].reshape(2, -1)
+    heights = np.sqrt(np.clip(2 * (costs - top), 0, 1e6))
+    ends = np.array([[_reach(*side)] for side in zip(distances, heights, strict=True)])
+    values = np.unique(inside(centre + signs * ends * np.linspace(0, 1, SIDE + 1)))
+    points, costs = own(values)
+    return Curve(flow.names[i], values, _chi2(costs), _chi2(plain(values)[1]), points)
+
+
+def _reach(distances: Floats, heights: Floats) -> float:
+    """Where √Δχ² passes `REACH` for the last time."""
+    last = int(np.flatnonzero(heights <= REACH).max(initial=0))
+    return float(np.interp(REACH, heights[last : last + 2], distances[last : last + 2]))
+
+
+def _chi2(costs: Floats) -> Floats:
+    finite = costs[np.isfinite(costs)]
+    return 2 * (costs - (finite.min() if len(finite) else 0.0))
+
+
+def _scan(model: Flow, i: int, values: Floats) -> tuple[Floats, Floats]:
+    points = np.tile(model.mode, (len(values), 1))
+    points[:, i] = values
+    return points, -model.log_prob(points)
+
+
+def _profile(
+    model: Flow, cost: Cost, throws: Sample, i: int, values: Floats
+) -> tuple[Floats, Floats]:
+    valley = model.covariance[i] / model.covariance[i, i]
+    starts = [model.mode + (values - model.mode[i])[:, None] * valley]
+    if len(model.model.architecture.components) > 1:  # the throws know where the other modes are
+        starts.append(throws.points[abs(throws.points[:, i] - values[:, None]).argmin(axis=1)])
+    begun = np.array(starts)
+    begun[:, :, i] = values
+    points = _minimised(model, cost, begun, i, model.model.parameters)[0]
+    costs = np.array([-model.log_prob(found) for found in points])
+    best = costs.argmin(axis=0), np.arange(len(values))
+    return points[best], costs[best]
+
+
+def _minimised(
+    model: Flow, cost: Cost, starts: Floats, i: int, parameters: Parameters
+) -> tuple[Floats, Floats]:
+    """Over all parameters but `i`."""
+    free = [k for k in range(len(parameters)) if k != i]
+    if not free:
+        return starts, cost(starts)[0]
+    covariance = model.covariance
+    others = covariance - np.outer(covariance[i], covariance[i]) / covariance[i, i]
+    found = minimise(cost, starts, parameters, free, others[np.ix_(free, free)], SETTLED)
+    return found.points, found.values

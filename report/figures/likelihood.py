@@ -1,0 +1,77 @@
+"""Figures of the model against the likelihood's values."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from scipy import special
+
+from nfconstraint.arrays import Floats
+from nfconstraint.document import Validation
+from nfconstraint.report.curves import Curve
+from nfconstraint.report.figures import style
+from nfconstraint.report.figures.style import FLOW, GAUSSIAN, REFERENCE, TEXT
+from nfconstraint.report.weights import LogWeights, Weights
+
+LOWEST = -30.0
+"""Lower log-weights, and zero weights, are drawn here."""
+
+
+def weights(log_weights: Mapping[str, Floats]) -> Figure:
+    """ln(L/q) at the draws of the "flow" and of the "gaussian"."""
+    figure, (whole, near) = style.panels(2, 2, 3.6)
+    shown = {}
+    for key, values in log_weights.items():
+        level = special.logsumexp(values) - np.log(len(values)) if np.isfinite(values).any() else 0
+        shown[key] = np.maximum(values - level, LOWEST)
+    everything = np.concatenate(list(shown.values()))
+    low, high = np.quantile(shown.get("flow", everything), [0.005, 0.995])
+    spans = (everything.min() - 0.1, everything.max() + 0.1), (low - 0.05, high + 0.05)
+    for key, values in shown.items():
+        look, summary = {"flow": FLOW, "gaussian": GAUSSIAN}[key], LogWeights(log_weights[key])
+        k = "" if summary.pareto_k is None else f", Pareto k {summary.pareto_k:.2f}"
+        look = look | {"label": f"{look['label']}: rESS {summary.ress:.1%}{k}", "linewidth": 1.5}
+        for axes, span in zip((whole, near), spans, strict=True):
+            counts, edges = np.histogram(values, 70, span)
+            axes.stairs(counts / len(values) / np.diff(edges), edges, **look)
+    for axes in whole, near:
+        axes.axvline(0, linewidth=0.8, **REFERENCE | {"label": "Exact"})
+        axes.set_xlabel("ln(w / mean w), with w = L / q")
+    whole.set(yscale="log", ylabel="Density of draws", title="All draws")
+    near.set_title("The flow's range")
+    return style.add_legend(figure)
+
+
+def training(stored: Validation, measured: Weights | None) -> Figure:
+    figure, (axes,) = style.panels(1, 1, 3.4)
+    figure.set_figwidth(8)
+    calls, ress = np.transpose(np.array(stored.history))
+    axes.plot(calls, ress, marker="o", markersize=3, **FLOW | {"label": "Flow, in training"})
+    if (final := measured.flow.ress if measured else stored.ress) is not None:
+        axes.axhline(final, linewidth=1, **REFERENCE | {"label": f"Finished flow: {final:.1%}"})
+    if (plain := measured.gaussian.ress if measured else stored.gaussian_ress) is not None:
+        axes.axhline(plain, **GAUSSIAN | {"label": f"{GAUSSIAN['label']}: {plain:.1%}"})
+    axes.set(xlabel="Likelihood calls in training", ylabel="rESS", xlim=(0, None), ylim=(0, 1.02))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return style.add_legend(figure)
+
+
+def curves(found: Sequence[Curve], profiles: bool) -> Figure:
+    figure, panels = style.panels(len(found), 3, 2.7)
+    for axes, curve in zip(panels, found, strict=True):
+        if curve.likelihood is not None:
+            look = REFERENCE | {"label": "Likelihood", "marker": "o", "markersize": 4}
+            if profiles and not curve.minimised:
+                look |= {"label": "Likelihood on the flow's path", "markerfacecolor": "none"}
+            axes.plot(curve.values, curve.likelihood, linestyle="", **look)
+        axes.plot(curve.values, curve.flow, **FLOW)
+        axes.plot(curve.values, curve.gaussian, **GAUSSIAN)
+        sigmas = np.arange(1, 6)
+        axes.set_yticks(sigmas**2, [f"{n * n} ({n}σ)" for n in sigmas])
+        axes.grid(axis="y", color="#e6e6e6")
+        axes.set(ylim=(-0.7, 30), ylabel="Δχ²")
+        axes.set_xlabel(style.shortened(curve.name), **TEXT)
+        axes.tick_params(axis="y", labelsize=8)
+    return style.add_legend(figure)

@@ -1,0 +1,166 @@
+"""Quantities in which a model's sample and a reference are compared."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from nfconstraint.arrays import Floats
+from nfconstraint.report.sample import Sample
+from nfconstraint.training.samples.autocorrelation import effective_size
+
+SIGMAS = np.arange(-3.0, 4.0)
+CLIPPED = 0.0005
+QUANTILE_ROWS = 20_000
+
+
+class Pair:
+    """The same columns in the model and in the reference.
+
+    If the two share their points and differ only in weight, they are `paired`: most of their
+    noise then cancels.
+    """
+
+    def __init__(self, model: Sample, reference: Sample, labels: Sequence[str]) -> None:
+        self.paired, self.labels = model.points is reference.points, labels
+        levels = np.r_[CLIPPED, special.ndtr(SIGMAS), 1 - CLIPPED]
+        own, other = (
+            np.quantile(sample.thinned(QUANTILE_ROWS).points, levels, axis=0)
+            for sample in (model, reference)
+        )
+        self.thresholds = own[1:-1]
+        # With heavy tails, a width would hang on a few points however many there were.
+        ends = np.minimum(own[0], other[0]), np.maximum(own[-1], other[-1])
+        self.model = model.with_points(model.points.clip(*ends))
+        clipped = self.model.points if self.paired else reference.points.clip(*ends)
+        self.reference = reference.with_points(clipped)
+        scale = (self.model.std + self.reference.std) / 2
+        self.scale = np.where(scale > 0, scale, 1.0)
+
+    def extended(self, make: Callable[[Sample], Floats], labels: Sequence[str]) -> "Pair":
+        """With more columns, which `make` computes for each side. It has no thresholds for them."""
+        wider = copy.copy(self)
+        wider.model = self.model.with_points(np.c_[self.model.points, make(self.model)])
+        wider.reference = self.reference.with_points(
+            np.c_[self.reference.points, make(self.reference)]
+        )
+        wider.labels = [*self.labels, *labels]
+        wider.effective = np.r_[self.effective, np.full(len(labels), self.effective.min())]
+        return wider
+
+    @cached_property
+    def effective(self) -> Floats:
+        """The reference's effective sample size in each column."""
+        if self.paired:
+            return np.full(len(self.labels), self.reference.worth)
+        return effective_size(self.reference.points, self.reference.weights)
+
+
+class Statistic(Protocol):
+    """Many numbers of one kind, on a scale where each has an error near 1/√N."""
+
+    pair: Pair
+    columns: NDArray[np.intp]
+    """For each number, the one or two columns that it is made from."""
+
+    def values(self, sample: Sample) -> Floats: ...
+
+    def influence(self, sample: Sample, k: int) -> Floats:
+        """What each point adds to number `k`. The weighted mean of these is zero."""
+
+    def describe(self, k: int, difference: float, error: float) -> str: ...
+
+
+class Means:
+    """In units of the two sides' average width."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair, self.columns = pair, np.arange(len(pair.labels))[:, None]
+
+    def values(self, sample: Sample) -> Floats:
+        return sample.mean / self.pair.scale
+
+    def influence(self, sample: Sample, k: int) -> Floats:
+        return (sample.points[:, k] - sample.mean[k]) / self.pair.scale[k]
+
+    def describe(self, k: int, difference: float, error: float) -> str:
+        side = "high" if difference > 0 else "low"
+        return (
+            f"The mean of {self.pair.labels[k]} is {abs(difference):.2f} ± {error:.2f}σ too {side}"
+        )
+
+
+class Widths(Means):
+    """Their difference is Δσ/σ̄."""
+
+    def values(self, sample: Sample) -> Floats:
+        return sample.std / self.pair.scale
+
+    def influence(self, sample: Sample, k: int) -> Floats:
+        pulls = (sample.points[:, k] - sample.mean[k]) / (sample.std[k] or 1.0)
+        return (pulls**2 - 1) / 2 * sample.std[k] / self.pair.scale[k]
+
+    def describe(self, k: int, difference: float, error: float) -> str:
+        side = "wide" if difference > 0 else "narrow"
+        size = f"Δσ/σ̄ = {difference:+.1%} ± {error:.1%}"
+        return f"The model is too {side} in {self.pair.labels[k]}: {size}"
+
+
+class Shares:
+    """The share p below each of the model's quantiles from -3σ to 3σ, as 2 asin √p."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+        self.columns = np.tile(np.arange(len(pair.labels)), len(SIGMAS))[:, None]
+
+    def values(self, sample: Sample) -> Floats:
+        shares = [sample.weights @ (sample.points < row) for row in self.pair.thresholds]
+        return 2 * np.arcsin(np.sqrt(np.concatenate(shares).clip(0, 1)))
+
+    def _below(self, sample: Sample, k: int) -> Floats:
+        return 1.0 * (sample.points[:, self.columns[k, 0]] < self.pair.thresholds.flat[k])
+
+    def influence(self, sample: Sample, k: int) -> Floats:
+        share = sample.weights @ (below := self._below(sample, k))
+        return (below - share) / np.sqrt(max(share * (1 - share), 1e-12))
+
+    def describe(self, k: int, difference: float, error: float) -> str:
+        sides = self.pair.model, self.pair.reference
+        own, other = (float(sample.weights @ self._below(sample, k)) for sample in sides)
+        side, own, other = ("below", own, other) if own < 0.6 else ("above", 1 - own, 1 - other)
+        return (
+            f"The model has {100 * own:.3g}% of {self.pair.labels[self.columns[k, 0]]} {side} "
+            f"{self.pair.thresholds.flat[k]:.4g}, and should have {100 * abs(other):.3g}%"
+        )
+
+
+class Correlations:
+    """As atanh ρ, on which 0.98 is as far from 0.99 as 0 is from 0.33."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair, self.columns = pair, np.column_stack(np.triu_indices(len(pair.labels), 1))
+
+    def values(self, sample: Sample) -> Floats:
+        return np.arctanh(_short_of_one(sample.correlation[*self.columns.T]))
+
+    def influence(self, sample: Sample, k: int) -> Floats:
+        x, y = sample.standardised[:, self.columns[k]].T
+        rho = _short_of_one(sample.correlation[*self.columns[k]])
+        return (x * y - rho * (x**2 + y**2) / 2) / (1 - rho**2)
+
+    def describe(self, k: int, difference: float, error: float) -> str:
+        pair, (i, j) = self.pair, self.columns[k]
+        own, other = pair.model.correlation[i, j], pair.reference.correlation[i, j]
+        digits = 2 - int(np.log10(1 - _short_of_one(max(abs(own), abs(other)))))
+        return (
+            f"The correlation of {pair.labels[i]} with {pair.labels[j]} is {own:.{digits}f}, "
+            f"and should be {other:.{digits}f}"
+        )
+
+
+def _short_of_one(rho: Floats) -> Floats:
+    return np.clip(rho, -1 + 1e-12, 1 - 1e-12)
