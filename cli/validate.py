@@ -159,8 +159,7 @@ def validate(
         run = (
             report.flow_metropolis if checking.make_reference == Sampler.FLOW else report.metropolis
         )
-        # Another seed, so that the chain's proposals are not the throws that it is compared with.
-        chain = run(flow, target, steps, seed=[seed, 1], **workers)
+        chain = run(flow, target, steps, seed=seed, **workers)
         if checking.save_reference:
             chain.save(checking.save_reference)
     least = {} if checking.min_ress is None else {"min_ress": checking.min_ress}

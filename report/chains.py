@@ -114,7 +114,7 @@ def metropolis(
     the walks together, burn-in included, and each takes at most one call. The default is 4,000 for
     each parameter. `likelihood` and `workers` are as for `train`.
     """
-    flow, rng = as_flow(flow), sampling.generator(seed)
+    flow, rng = as_flow(flow), _stream(seed)
     size = len(flow.names)
     steps = _checked(walk_steps(size) if steps is None else steps)
     # More walks make larger batches, but each must be long enough to forget its start.
@@ -160,7 +160,7 @@ def flow_metropolis(
     chain. It cannot find a mode that is never proposed. `steps` is 20,000 by default, and the
     arguments are those of `metropolis`.
     """
-    flow, rng = as_flow(flow), sampling.generator(seed)
+    flow, rng = as_flow(flow), _stream(seed)
     steps = _checked(FLOW_STEPS if steps is None else steps)
     proposal, count = Widened(flow, WIDE_SHARE, rng), FEWEST_CHAINS
     with open_calls(flow, likelihood, steps, workers, progress) as calls:
@@ -188,6 +188,11 @@ def flow_metropolis(
         acceptance = accepted / (count * (length - burn_in))
         chain = trace.chain(calls, "Metropolis with the flow as proposal", acceptance)
     return replace(chain, log_weights=np.concatenate(log_weights))
+
+
+def _stream(seed: sampling.Seed) -> np.random.Generator:
+    """Not the seed's own, or the proposals would be the very throws that they are compared with."""
+    return sampling.generator(seed).spawn(1)[0]
 
 
 def _checked(steps: int) -> int:

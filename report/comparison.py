@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
 from nfconstraint.report.judging import Tolerance, judge
 from nfconstraint.report.sample import Sample
-from nfconstraint.report.statistics import Correlations, Means, Pair, Shares, Widths
+from nfconstraint.report.statistics import SIGMAS, Correlations, Means, Pair, Shares, Widths
 from nfconstraint.report.verdict import Check, Evidence
 
 MEAN = Tolerance(0.1, 0.3, "0.1σ")
@@ -19,6 +19,7 @@ CORRELATION = Tolerance(0.1, 0.4, "0 as 0.1; 0.9 as 0.92")
 # Small errors in many parameters add up in their worst combination, so more is allowed there.
 COMBINED_MEAN = Tolerance(0.5, 1.0, "0.5σ")
 COMBINED_WIDTH = Tolerance(0.25, 0.5, "25%")
+SHIFT_WEIGHT = 0.1
 CURVED = 30
 """The parameters whose sizes are correlated with the others too."""
 
@@ -69,8 +70,14 @@ def non_gaussianity(pair: Pair, gaussian: Sample) -> Floats:
         shares.values(sample).reshape(-1, len(pair.labels))
         for sample in (pair.model, pair.reference, gaussian)
     )
-    beyond_noise = abs(other - plain) - 3 / np.sqrt(pair.effective)
-    return np.maximum(abs(own - plain), beyond_noise).max(axis=0)
+    return np.maximum(_departure(own - plain), _departure(other - plain) - 4 / pair.effective**0.5)
+
+
+def _departure(differences: Floats) -> Floats:
+    """A mere shift counts for little: one skewed parameter shifts all that follow it."""
+    shift = np.exp(-(SIGMAS**2) / 2) / np.sqrt(special.ndtr(SIGMAS) * special.ndtr(-SIGMAS))
+    rest = differences - np.outer(shift, (1 - SHIFT_WEIGHT) * shift @ differences / (shift @ shift))
+    return np.linalg.norm(rest, axis=0)
 
 
 def _halves(sample: Sample) -> tuple[Sample, Sample]:

@@ -12,7 +12,7 @@ from nfconstraint.parameters import Parameters
 from nfconstraint.report.calls import Calls
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.verdict import Check, Evidence, Outcome
-from nfconstraint.reshape.cost import Cost, compiled
+from nfconstraint.reshape.cost import FEW_ROWS, WIDE, Cost, batched, compiled
 from nfconstraint.reshape.minimise import minimise
 
 SIDE = 12
@@ -57,6 +57,8 @@ def model_curves(
 ) -> tuple[list[Curve], list[Curve]]:
     """The scans and the profiles."""
     costs = [compiled(model.model.density) for model in (flow, gaussian)]
+    if len(flow.names) >= WIDE:  # a curve's few points would be padded to a large block
+        costs = [batched(cost, FEW_ROWS) for cost in costs]
     sigma = np.sqrt(np.diag(flow.covariance))
     alone = sigma / np.sqrt(np.diag(np.linalg.inv(flow.covariance / np.outer(sigma, sigma))))
     scans, profiles = [], []

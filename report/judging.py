@@ -13,6 +13,10 @@ from nfconstraint.training.samples.autocorrelation import BLOCKS, effective_size
 FALSE_ALARM = 0.001
 """The chance that noise makes any of one check's differences significant."""
 SHORTLIST = 12
+_REMARKS = {
+    Outcome.DOUBT: "That is beyond chance, but may be too small to matter.",
+    Outcome.WEAK: "That may be chance, but a serious difference is not ruled out.",
+}
 
 
 class Tolerance(NamedTuple):
@@ -49,24 +53,17 @@ def judge(name: str, evidence: Evidence, statistic: Statistic, tolerance: Tolera
     shortlist = {int(k) for z in (2, -5) for k in np.argsort(abs(values) + z * rough)[-SHORTLIST:]}
     found = [_difference(statistic, k, values[k], effective[k]) for k in sorted(shortlist)]
     worst = min(found, key=lambda d: (d.outcome(tolerance).rank, -abs(d.value)))
-    outcome, finding = worst.outcome(tolerance), statistic.describe(*worst[:3])
-    ending = {
-        Outcome.FAIL: ".",
-        Outcome.DOUBT: ". That is beyond chance, but may be too small to matter.",
-        Outcome.WEAK: ". That may be chance, but a serious difference is not ruled out.",
-        Outcome.PASS: ". This is the largest difference, and it is chance or too small to matter.",
-    }[outcome]
+    outcome, finding = worst.outcome(tolerance), f"{statistic.describe(*worst[:3])}."
     labels = tuple(pair.labels[i] for i in statistic.columns[worst.k])
-    return Check(
-        name, evidence, outcome, finding + ending, tolerance.text, worst.value, worst.error, labels
-    )
+    check = Check(name, evidence, outcome, finding, tolerance.text, worst.value, worst.error, labels)
+    return replace(check, remark=_REMARKS.get(outcome, ""))
 
 
 def distrusted(check: Check) -> Check:
     """A check whose reference has not converged can neither pass nor fail."""
-    unproven = Outcome.DOUBT if check.outcome == Outcome.FAIL else Outcome.WEAK
-    finding = f"If the chain is to be believed: {check.finding.rsplit('. Th', 1)[0].rstrip('.')}."
-    return replace(check, outcome=unproven, finding=finding)
+    if check.outcome == Outcome.FAIL:
+        return replace(check, outcome=Outcome.DOUBT, remark="But the chain has not converged.")
+    return replace(check, outcome=Outcome.WEAK, remark="The chain has not converged.")
 
 
 def _difference(statistic: Statistic, k: int, value: float, effective: float) -> Difference:

@@ -90,7 +90,7 @@ class Means:
     def describe(self, k: int, difference: float, error: float) -> str:
         side = "high" if difference > 0 else "low"
         return (
-            f"The mean of {self.pair.labels[k]} is {abs(difference):.2f} ± {error:.2f}σ too {side}"
+            f"The mean of {self.pair.labels[k]} is {abs(difference):.3f} ± {error:.3f}σ too {side}"
         )
 
 

@@ -37,6 +37,11 @@ class Check:
     error: float | None = None
     parameters: tuple[str, ...] = ()
     """Those that the finding is about."""
+    remark: str = ""
+    """Why the finding does not settle the matter, if it does not."""
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remark}".rstrip()
 
 
 HEADLINES = {
@@ -63,7 +68,7 @@ class Verdict:
 
     @property
     def outcome(self) -> str:
-        """ "pass", "fail" or "inconclusive".
+        """One of "pass", "fail" and "inconclusive".
 
         One failed check fails the model. To pass, it must pass every check of the likelihood or
         every check of the chain, and no check may cast doubt on it.
@@ -96,14 +101,14 @@ class Verdict:
         """Why it does not pass, or what a pass leaves open."""
         ranked = sorted(self.checks, key=lambda check: check.outcome.rank)
         if self.outcome == "fail":
-            return [c.finding for c in ranked if c.outcome == Outcome.FAIL][:MOST_REASONS]
+            return [str(c) for c in ranked if c.outcome == Outcome.FAIL][:MOST_REASONS]
         unsettled = [check for check in ranked if check.outcome != Outcome.PASS]
         sources = dict.fromkeys(check.evidence for check in unsettled)
         if self.passed:
             left = [f"The evidence was too weak for some checks of the {e}." for e in sources]
             return [*left, _LIMITS[self._vouching[0]]]
         advice = [_ADVICE[evidence] for evidence in sources if evidence in _ADVICE]
-        return [check.finding for check in unsettled[:MOST_REASONS]] + advice
+        return [*map(str, unsettled[:MOST_REASONS]), *advice]
 
     @property
     def _vouching(self) -> list[Evidence]:

@@ -37,8 +37,8 @@ def overview(report: "Report") -> Figure:
     for axes, harmless in (means, MEAN.harmless), (widths, 100 * WIDTH.harmless):
         axes.axhspan(-harmless, harmless, color="#e4f1e4", zorder=0, label="Too small to matter")
         axes.axhline(0, linewidth=0.8, **style.REFERENCE)
-    means.set_ylabel("Mean − reference's (σ)")
-    widths.set_ylabel("Width against reference, Δσ/σ̄ (%)")
+    means.set_ylabel("Mean − reference (σ)")
+    widths.set_ylabel("Δσ/σ̄ to reference (%)")
     named = positions[:: -(-len(names) // NAMED)]
     labels = [shortened(names[i], 22) for i in named]
     widths.set_xticks(named, labels, rotation=50, ha="right", rotation_mode="anchor", **TEXT)
