@@ -7,6 +7,7 @@ import typer
 
 from nfconstraint.cli.info import print_validation
 from nfconstraint.cli.near_detector import near_detector
+from nfconstraint.cli.oscillation_demo import oscillation
 from nfconstraint.cli.terminal import print_columns, printable
 from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path, check_destination
@@ -14,6 +15,7 @@ from nfconstraint.flow import load
 
 app = typer.Typer(subcommand_metavar="[STUDY]")
 app.command()(near_detector)
+app.command()(oscillation)
 
 
 @app.callback(invoke_without_command=True)
@@ -35,8 +37,9 @@ def demo(
     check_destination(model_file)
     check_destination(plot_file)
 
-    from nfconstraint.neutrino.studies import comparison, comparison_plot
-    from nfconstraint.neutrino.studies.small_experiment import Experiment
+    from nfconstraint.neutrino.comparison import fit_three_ways
+    from nfconstraint.neutrino.studies import comparison_plot
+    from nfconstraint.neutrino.studies.small_experiment import ANGLE, Experiment
     from nfconstraint.training import train
 
     experiment = Experiment.simulated(seed)
@@ -50,15 +53,8 @@ def demo(
     print(
         f"\nFitting sin²2θ₁₃ to {experiment.far_counts.sum():,.0f} far-detector events", flush=True
     )
-    fits = comparison.fit_three_ways(experiment, flow)
-    exact = next(iter(fits.values()))
-    intervals = [f"{sigma}σ interval" for sigma in comparison.SIGMAS]
-    rows = [["Near detector as", "Best fit", *intervals, "Worst end is off by"]]
-    for label, fit in fits.items():
-        intervals = [f"{lower:.5f} to {upper:.5f}" for lower, upper in fit.intervals]
-        error = "" if fit is exact else f"{fit.error_against(exact):.2f}σ"
-        rows.append([label, f"{fit.best:.5f}", *intervals, error])
-    print_columns(rows, indent=2)
+    fits = fit_three_ways(experiment.far_target(), experiment.near_target(), flow, ANGLE)
+    print_columns(fits.rows(ANGLE), indent=2)
 
     with atomic_path(plot_file) as scratch:
         comparison_plot.plot(flow, fits).savefig(scratch)

@@ -12,7 +12,17 @@ from typing import Annotated
 import typer
 
 from nfconstraint import NFConstraintError, __version__
-from nfconstraint.cli import demo, export, info, refit, throw, train, validate, workspace
+from nfconstraint.cli import (
+    demo,
+    export,
+    info,
+    oscillation,
+    refit,
+    throw,
+    train,
+    validate,
+    workspace,
+)
 from nfconstraint.cli.terminal import printable
 
 app = typer.Typer(
@@ -31,6 +41,7 @@ app.command()(throw.throw)
 app.command()(workspace.fit)
 app.command()(workspace.cls)
 app.command()(export.export)
+app.command()(oscillation.oscillation)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,103 @@
+"""Contours and marginals of posteriors."""
+
+from collections.abc import Mapping
+
+from nfconstraint.errors import InputError, needs_extra
+
+with needs_extra("train"):
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+from nfconstraint.neutrino.oscillation.summary import Posterior
+
+# Each known parameter's label, and the factor from its value to that label's unit.
+UNITS = {"theta": (r"$\theta$ (rad)", 1.0), "dm2": (r"$\Delta m^2$ ($10^{-3}$ eV$^2$)", 1e3)}
+STYLES = (("#d55e00", "*"), ("#0072b2", "+"), ("#009e73", "1"), ("#cc79a7", "2"))
+LEVELS = {0.95: "-", 0.68: "--"}
+# Axes show where the marginal density is above this share of its peak.
+SHOWN = 1e-3
+
+Posteriors = Mapping[str, Posterior]
+Truth = Mapping[str, float] | None
+
+
+def plot_posterior(posteriors: Posterior | Posteriors, truth: Truth = None) -> Figure:
+    """One posterior, or up to four by their labels: the contours, if in 2-D, and each marginal."""
+    labelled = {"Posterior": posteriors} if isinstance(posteriors, Posterior) else posteriors
+    if not 1 <= len(labelled) <= len(STYLES) or len({p.names for p in labelled.values()}) > 1:
+        raise InputError(f"a plot takes 1 to {len(STYLES)} posteriors of the same parameters")
+    names = next(iter(labelled.values())).names
+    count = len(names) + (len(names) == 2)
+    figure = Figure(figsize=(4.4 * count, 4.2), dpi=130, layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    if len(names) == 2:
+        draw_contours(panels[0], labelled, truth)
+    for axes, name in zip(panels[-len(names) :], names, strict=True):
+        _draw_marginals(axes, name, labelled, truth)
+    draw_legend(figure, labelled, truth)
+    return figure
+
+
+def draw_contours(axes: Axes, posteriors: Posteriors, truth: Truth = None) -> None:
+    """The 68% and 95% highest-density contours and the best fits."""
+    x, y = next(iter(posteriors.values())).names
+    (x_label, x_scale), (y_label, y_scale) = _unit(x), _unit(y)
+    for found, (colour, marker) in zip(posteriors.values(), STYLES, strict=False):
+        axes.contour(
+            found.axes[x] * x_scale,
+            found.axes[y] * y_scale,
+            found.density.T,
+            [found.contour_level(level) for level in LEVELS],
+            colors=colour,
+            linestyles=list(LEVELS.values()),
+            linewidths=1.3,
+        )
+        axes.plot(found.best_fit[x] * x_scale, found.best_fit[y] * y_scale, marker, c=colour, ms=9)
+    if truth:
+        axes.plot(truth[x] * x_scale, truth[y] * y_scale, "x", color="black")
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.set(xlim=_shown(x, posteriors, truth), ylim=_shown(y, posteriors, truth))
+
+
+def draw_legend(figure: Figure, posteriors: Posteriors, truth: Truth = None) -> None:
+    entries = [
+        Line2D([], [], color=colour, marker=marker, ms=9, label=_plain(label))
+        for label, (colour, marker) in zip(posteriors, STYLES, strict=False)
+    ]
+    for level, dashes in reversed(LEVELS.items()):
+        entries.append(Line2D([], [], color="0.4", ls=dashes, label=f"{level:.0%}"))
+    if truth:
+        entries.append(Line2D([], [], color="black", marker="x", ls=":", label="Truth"))
+    figure.legend(handles=entries, loc="outside upper center", ncols=len(entries), frameon=False)
+
+
+def _draw_marginals(axes: Axes, name: str, posteriors: Posteriors, truth: Truth) -> None:
+    label, scale = _unit(name)
+    for found, (colour, _) in zip(posteriors.values(), STYLES, strict=False):
+        values, density = found.marginal(name)
+        axes.plot(values * scale, density / scale, color=colour)
+        for level, dashes in LEVELS.items():
+            for end in found.interval(name, level):
+                axes.axvline(end * scale, color=colour, ls=dashes, lw=0.7, alpha=0.6)
+    if truth:
+        axes.axvline(truth[name] * scale, color="black", ls=":")
+    axes.set(xlabel=label, ylabel="Posterior density", xlim=_shown(name, posteriors, truth))
+    axes.set_ylim(bottom=0)
+
+
+def _shown(name: str, posteriors: Posteriors, truth: Truth) -> tuple[float, float]:
+    places = [truth[name]] if truth else []
+    for found in posteriors.values():
+        values, density = found.marginal(name)
+        places.extend(values[density > SHOWN * density.max()][[0, -1]])
+    margin, scale = 0.05 * (max(places) - min(places)), _unit(name)[1]
+    return (min(places) - margin) * scale, (max(places) + margin) * scale
+
+
+def _unit(name: str) -> tuple[str, float]:
+    return UNITS.get(name, (_plain(name), 1.0))
+
+
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")

@@ -1,0 +1,47 @@
+"""What one part of the study found."""
+
+import csv
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nfconstraint.files import atomic_path
+
+# Each parameter's heading, and the factor from its value to that heading's unit.
+UNITS = {"theta": ("θ (rad)", 1.0), "dm2": ("Δm² (10⁻³ eV²)", 1e3)}
+
+
+class Check(NamedTuple):
+    what: str
+    found: str
+    goal: str
+    passed: bool
+
+    def row(self) -> list[str]:
+        return [self.what, self.found, self.goal, "passed" if self.passed else "FAILED"]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    name: str
+    """Of the table's file."""
+    rows: list[list[str]]
+    checks: list[Check]
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        write_table(self.rows, folder / f"{self.name}.csv")
+        for name, figure in self.figures.items():
+            with atomic_path(folder / f"{name}.png") as scratch:
+                figure.savefig(scratch)
+
+
+def write_table(rows: list[list[str]], path: Path) -> None:
+    with atomic_path(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+
+
+def span(name: str, ends: Any) -> str:
+    lower, upper = (end * UNITS[name][1] for end in ends)
+    return f"{lower:.4f} to {upper:.4f}"

@@ -1,0 +1,161 @@
+"""One experiment with systematics, analysed at each of the three levels of the paper's section V."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from iminuit import Minuit
+from iminuit.cost import NormalConstraint
+
+from nfconstraint.arrays import Array, Floats, namespace
+from nfconstraint.errors import NFConstraintError
+from nfconstraint.flow import Flow
+from nfconstraint.neutrino.density import EventDensity, fit_density, vary
+from nfconstraint.neutrino.oscillation import (
+    Component,
+    Likelihood,
+    Oscillation,
+    posterior,
+    profile_fit,
+    pseudo_experiment,
+)
+from nfconstraint.neutrino.oscillation.plots import plot_posterior
+from nfconstraint.neutrino.simulation.kinematics import MUON, NUCLEON
+from nfconstraint.neutrino.studies.oscillation.section import UNITS, Check, Section, span
+from nfconstraint.neutrino.studies.oscillation.settings import (
+    FIRST_OCTANT,
+    OSCILLATION,
+    TRUTHS,
+    Study,
+)
+from nfconstraint.training import Target, train
+
+NAMES = ("flux_norm", "flux_tilt", "missing_energy")
+NOMINAL, PRIOR_SIGMAS = np.array([1.0, 0.0, 0.0]), np.array([0.1, 0.15, 0.4])
+TRUE_NUISANCES, TRUTH = np.array([1.05, -0.1, 0.15]), TRUTHS[2]
+# Events without oscillation. About 500 survive at the far detector.
+NEAR_COUNT, FAR_COUNT = 1800, 1800
+POOL = 200_000
+FLUX_PEAK, BINDING = 0.6, 0.027  # GeV
+RESOLUTION = 0.1
+NEAR_CALLS = 6000
+THROWS, WIDENING = 4096, 1.4
+LEVELS = (0.68, 0.95)
+PRECISION, AGREEMENT, LEAST_WIDENING = 0.02, 0.1, 0.3
+ALONE, JOINT = "No systematics", "3: joint fit"
+
+
+def reweight(events: Mapping[str, Array], values: Array) -> Array:
+    """The flux's size and slope, and a dial that favours energies above what the muon suggests."""
+    norm, tilt, missing = values
+    momentum, energy = events["p_mu"], events["E_nu"]
+    muon, target = np.hypot(momentum, MUON), NUCLEON - BINDING
+    recoil = target - muon + momentum * np.cos(events["theta_mu"])
+    # The true energy over that of a collision with a nucleon at rest.
+    ratio = 2 * energy * recoil / (NUCLEON**2 - target**2 - MUON**2 + 2 * target * muon)
+    excess = np.tanh((ratio - 1) / RESOLUTION)
+    return norm * namespace(values).exp(tilt * np.log(energy / FLUX_PEAK) + missing * excess)
+
+
+def three_levels(study: Study, density: EventDensity) -> Section:
+    rng = study.rng("systematics")
+    pool = study.generator.generate(POOL, rng)
+    pool = pool.with_weights(reweight(pool, TRUE_NUISANCES))  # type: ignore[arg-type]
+
+    def detector(count: float, oscillation: Oscillation, truth: Mapping[str, float]) -> Likelihood:
+        true_count = count * pool.total / POOL
+        data, _ = pseudo_experiment(pool, oscillation, truth, count=true_count, seed=rng)
+        signal = Component(density, count, oscillation, reweight=reweight, nuisances=NAMES)
+        return Likelihood(data, signal)
+
+    far = detector(FAR_COUNT, OSCILLATION, TRUTH)
+    near = detector(NEAR_COUNT, Oscillation(np.ones_like, {}), {})
+    near_cost = near + NormalConstraint(NAMES, NOMINAL, PRIOR_SIGMAS)
+    flow = _near_flow(study, near_cost)
+    conditional = Likelihood(far.data, Component(_conditional(study, flow), FAR_COUNT, OSCILLATION))
+    at_best = dict(zip(NAMES, flow.mode.tolist(), strict=True))
+    ways: dict[str, tuple[Likelihood, dict[str, Any]]] = {
+        JOINT: (far, {"constraint": near_cost, "start": at_best}),
+        "1: reweighted": (far, {"constraint": flow}),
+        "2: conditional density": (conditional, {"constraint": flow}),
+        ALONE: (far, {"fixed": at_best}),
+    }
+    posteriors, ends = {}, {"Profiled": {}, "Marginalised": {}}  # type: ignore[var-annotated]
+    for label, (likelihood, how) in study.each("Three levels", list(ways.items())):
+        ends["Profiled"][label] = _minos(profile_fit(likelihood, within=FIRST_OCTANT, **how))
+        precision = PRECISION * np.sqrt(study.size.looseness)
+        found = posterior(
+            likelihood, within=FIRST_OCTANT, seed=study.seed, precision=precision, **how
+        )
+        ends["Marginalised"][label] = np.array(
+            [[found.interval(n, cl) for cl in LEVELS] for n in UNITS]
+        )
+        posteriors[label] = found
+    rows, checks = _compared(ends, AGREEMENT * np.sqrt(study.size.looseness))
+    title = f"Systematics: {len(far.data)} far and {len(near.data)} near events"
+    return Section(
+        title, "systematics", rows, checks, {"systematics": plot_posterior(posteriors, TRUTH)}
+    )
+
+
+def _near_flow(study: Study, cost: Any) -> Flow:
+    fit = Minuit(cost, *NOMINAL).migrad().hesse()
+    target = Target.from_minuit(fit)
+    return train(target, max_calls=NEAR_CALLS, workers=0, seed=study.seed, progress=study.progress)
+
+
+def _conditional(study: Study, flow: Flow) -> EventDensity:
+    rng = study.rng("conditional")
+    throws = flow.mode + WIDENING * (flow.sample(THROWS, rng) - flow.mode)
+    events = study.generator.weighted(study.size.conditional_events, rng)
+    varied = vary(events, reweight, throws, NAMES, seed=rng)  # type: ignore[arg-type]
+    options = {
+        "steps": study.size.conditional_steps,
+        "seed": study.seed,
+        "progress": study.progress,
+    }
+    return fit_density(varied, nuisances=NAMES, nominal=NOMINAL, **options)  # type: ignore[arg-type]
+
+
+def _minos(fit: Minuit) -> Floats:
+    """The ends of the intervals, (parameters, levels, 2)."""
+    ends = np.empty((len(UNITS), len(LEVELS), 2))
+    for j, level in enumerate(LEVELS):
+        fit.minos(*UNITS, cl=level)
+        for i, name in enumerate(UNITS):
+            if not (errors := fit.merrors[name]).is_valid:
+                raise NFConstraintError(f"MINOS found no {level:.0%} interval for {name}")
+            ends[i, j] = fit.values[name] + np.array([errors.lower, errors.upper])
+    return ends
+
+
+def _compared(
+    ends: dict[str, dict[str, Floats]], agreement: float
+) -> tuple[list[list[str]], list[Check]]:
+    headings = [f"{heading}, {level:.0%}" for heading, _ in UNITS.values() for level in LEVELS]
+    rows, checks = [["Nuisances", "Level", *headings]], []
+    for method, found in ends.items():
+        for label in sorted(found):
+            spans = (
+                span(n, pair) for n, own in zip(UNITS, found[label], strict=True) for pair in own
+            )
+            rows.append([method, label, *spans])
+        sigmas = np.ptp(found[JOINT][:, 0], axis=1) / 2
+        spread = np.ptp([own for label, own in found.items() if label != ALONE], axis=0)
+        worst = float((spread / sigmas[:, None, None]).max())
+        widening = float(np.ptp(found[JOINT][1, 1]) / np.ptp(found[ALONE][1, 1]) - 1)
+        checks += [
+            Check(
+                f"{method}: Δm² interval widens by",
+                f"{widening:.0%}",
+                f"≥ {LEAST_WIDENING:.0%}",
+                widening >= LEAST_WIDENING,
+            ),
+            Check(
+                f"{method}: the levels' ends differ by",
+                f"{worst:.3f}σ",
+                f"< {agreement:.2g}σ",
+                worst < agreement,
+            ),
+        ]
+    return rows, checks
