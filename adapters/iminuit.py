@@ -9,7 +9,8 @@ from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
 from nfconstraint import sampling
-from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary
+from nfconstraint.adapters.auxiliary import expected_auxiliary
+from nfconstraint.adapters.evaluator import evaluator
 from nfconstraint.adapters.iminuit_fit import Fit
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
 from nfconstraint.adapters.iminuit_kinks import KinkedFit
@@ -52,6 +53,7 @@ class NFConstraint(Cost):
             if self._auxiliary.ndim != 1 or np.isinf(self._auxiliary).any():
                 raise InputError("auxiliary must be one finite number for each parameter")
         self._evaluator = evaluator(flow)
+        self._last = b"", 0.0, np.empty(0)
         self._peak = flow.log_prob(flow.mode)
         self._sigma = np.sqrt(np.diag(flow.covariance))
         self._lower, self._upper = parameters.limits
@@ -162,32 +164,40 @@ class NFConstraint(Cost):
         return True
 
     def _value(self, args: Any) -> float:
-        x, beyond = self._nearest_inside(args)
-        value = 2 * (self._peak - self._evaluator.value(x, self._auxiliary))
-        if beyond is None:
-            return value
-        return value + OUTSIDE_STEP + OUTSIDE_SLOPE * float(abs(beyond).sum())
+        return 2 * (self._peak - self._evaluated(args)[1])
 
     def _grad(self, args: Any) -> Floats:
-        x, beyond = self._nearest_inside(args)
-        gradient = -2 * self._evaluator.value_and_gradient(x, self._auxiliary)[1]
-        if beyond is None:
-            return gradient
-        return np.where(beyond == 0, gradient, OUTSIDE_SLOPE * np.sign(beyond) / self._sigma)
+        return -2.0 * self._evaluated(args)[2]
+
+    def _evaluated(self, args: Any) -> tuple[bytes, float, Floats]:
+        """The point, its log-density, and the gradient, which is cheap and often wanted next."""
+        x, last = self._as_point(args), self._last
+        if (key := x.tobytes()) == last[0]:
+            return last
+        x, beyond = self._nearest_inside(x)
+        value, slope = self._evaluator.value_and_gradient(x, self._auxiliary)
+        if beyond is not None:
+            value -= (OUTSIDE_STEP + OUTSIDE_SLOPE * float(abs(beyond).sum())) / 2
+            slope = np.where(beyond == 0, slope, -OUTSIDE_SLOPE / 2 * np.sign(beyond) / self._sigma)
+        self._last = last = key, value, slope
+        return last
 
     def _curvature(self, args: Any) -> Floats:
-        x = self._nearest_inside(args)[0]
+        x = self._nearest_inside(self._as_point(args))[0]
         if self._flow.model.architecture.smooth:
             return -2 * self._evaluator.hessian(x, self._auxiliary)
         evaluate = partial(self._evaluator.value_and_gradient, auxiliary=self._auxiliary)
         return -2 * mean_hessian(evaluate, x, self._flow.covariance)
 
-    def _nearest_inside(self, args: Any) -> tuple[Floats, Floats | None]:
-        """The nearest point within the bounds, and how many σ `args` is beyond it, if at all."""
+    def _as_point(self, args: Any) -> Floats:
         # Minuit passes a single array when it was started with one.
-        x = np.asarray(args, dtype=np.float64).ravel()
+        x = np.asarray(args[0] if len(args) == 1 else args, np.float64).ravel()
         if x.shape != self._sigma.shape:
             raise InputError(f"the constraint takes {self.npar} values, not {len(x)}")
+        return x
+
+    def _nearest_inside(self, x: Floats) -> tuple[Floats, Floats | None]:
+        """The nearest point within the bounds, and how many σ `x` is beyond it, if at all."""
         if not (self._bounded and np.count_nonzero((x < self._lower) | (x > self._upper))):
             return x, None
         inside = np.clip(x, self._lower, self._upper)

@@ -6,7 +6,8 @@ float32, in which Hessians can be wrong by a factor, unless it was made with `fl
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +25,17 @@ __all__ = ["from_base", "log_prob", "log_prob_base", "sampler", "to_base"]
 # The sampler redraws what a bound cuts off, which takes too long when less than this is left.
 LEAST_MASS = 1e-3
 MAX_ROUNDS = 100_000
+# Many points go through the layers a block at a time, which then stays in the cache.
+BLOCK_ROWS, MANY_ROWS = 500, 8_000
 
 Function = Callable[[Any], jax.Array]
 OnRows = Callable[[Density, jax.Array], jax.Array]
+
+
+class _Drawing(NamedTuple):
+    blocks: Any
+    filled: Any
+    throws: jax.Array
 
 
 def log_prob(flow: Flow | PathLike, *, float32: bool = False) -> Function:
@@ -84,18 +93,21 @@ def sampler(flow: Flow | PathLike, *, float32: bool = False) -> Callable[..., ja
     @jax.jit(static_argnums=(1, 2))
     def draw(key: jax.Array, count: int, dtype: Any) -> jax.Array:
         density = _converted(model.density, dtype)
+        rows = math.ceil(count / math.ceil(count / BLOCK_ROWS))
 
-        def redraw(state: tuple[Any, jax.Array, jax.Array]) -> tuple[Any, jax.Array, jax.Array]:
-            turn, throws, kept = state
-            z = jax.random.normal(jax.random.fold_in(key, turn), (count, size), dtype)
-            throws = jnp.where(kept[:, None], throws, density.from_base(z))
-            return turn + 1, throws, _inside(model.parameters, throws)
+        def add_block(state: _Drawing) -> _Drawing:
+            z = jax.random.normal(jax.random.fold_in(key, state.blocks), (rows, size), dtype)
+            block = density.from_base(z)
+            kept = _inside(model.parameters, block)
+            places = jnp.where(kept, state.filled + jnp.cumsum(kept) - 1, count)
+            throws = state.throws.at[places].set(block, mode="drop")
+            return _Drawing(state.blocks + 1, state.filled + kept.sum(), throws)
 
-        start = 0, jnp.zeros((count, size), dtype), jnp.zeros(count, bool)
-        _, throws, kept = jax.lax.while_loop(
-            lambda state: (state[0] < MAX_ROUNDS) & ~state[2].all(), redraw, start
-        )
-        return jnp.where(kept[:, None], throws, jnp.nan)
+        def is_short(state: _Drawing) -> jax.Array:
+            return (state.filled < count) & (state.blocks // MAX_ROUNDS * rows < count)
+
+        start = _Drawing(0, 0, jnp.full((count, size), jnp.nan, dtype))
+        return jax.lax.while_loop(is_short, add_block, start).throws
 
     def sample(key: jax.Array, count: int | None = None) -> jax.Array:
         dtype = _precision(float32)
@@ -114,7 +126,7 @@ def _function(flow: Flow, on_rows: OnRows, float32: bool, by_name: bool = True) 
     @jax.jit
     def compiled(x: jax.Array) -> jax.Array:
         rows = x.reshape(-1, len(parameters))
-        found = on_rows(_converted(flow.model.density, x.dtype), rows)
+        found = _in_blocks(partial(on_rows, _converted(flow.model.density, x.dtype)), rows)
         return found.reshape(x.shape[:-1] + found.shape[1:])
 
     def function(point: Any) -> jax.Array:
@@ -133,6 +145,14 @@ def _function(flow: Flow, on_rows: OnRows, float32: bool, by_name: bool = True) 
         return compiled(x)
 
     return function
+
+
+def _in_blocks(function: Function, rows: jax.Array) -> jax.Array:
+    if len(rows) < MANY_ROWS:
+        return function(rows)
+    padded = jnp.pad(rows, ((0, -len(rows) % BLOCK_ROWS), (0, 0)), mode="edge")
+    found = jax.lax.map(function, padded.reshape(-1, BLOCK_ROWS, rows.shape[1]))
+    return found.reshape(-1, *found.shape[2:])[: len(rows)]
 
 
 def _precision(float32: bool) -> Any:

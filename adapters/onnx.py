@@ -11,6 +11,7 @@ import numpy as np
 
 from nfconstraint.adapters.onnx_tracing import trace
 from nfconstraint.arrays import Array, Floats
+from nfconstraint.compiling import RARELY_CALLED, jit
 from nfconstraint.density import Density
 from nfconstraint.errors import InputError, NFConstraintError, needs_extra
 from nfconstraint.files import PathLike, atomic_path, check_destination
@@ -135,6 +136,8 @@ def _check(flow: Flow, contents: dict[str, bytes]) -> None:
     if not flow.model.architecture.smooth:  # on a kink, rounding decides which side's slope is seen
         points = points[1:]
     with jax.enable_x64():
-        gradient = np.asarray(jax.jit(jax.grad(lambda x: _on_jax(flow).log_prob(x).sum()))(points))
+        gradient = np.asarray(
+            jit(jax.grad(lambda x: _on_jax(flow).log_prob(x).sum()), RARELY_CALLED)(points)
+        )
     # Strong correlations make the gradient, and so its rounding, much larger than 1/σ.
     compare("gradient", "gradient", points, gradient, 1 / sigma + gradient.std(axis=0))

@@ -9,7 +9,8 @@ import pyhf
 from pyhf import probability
 from pyhf.tensor.common import _TensorViewer
 
-from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary, tilted_log_prob
+from nfconstraint.adapters.auxiliary import expected_auxiliary
+from nfconstraint.adapters.evaluator import evaluator, tilted_log_prob
 from nfconstraint.arrays import Array, Floats, namespace
 from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow

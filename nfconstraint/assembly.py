@@ -7,6 +7,7 @@ from scipy import linalg, optimize
 
 from nfconstraint.architecture import Architecture
 from nfconstraint.arrays import Floats, Weights
+from nfconstraint.compiling import jit
 from nfconstraint.density import Density
 from nfconstraint.errors import TrainingError
 from nfconstraint.kinks import Evaluate, mean_hessian, profiled_covariance
@@ -83,7 +84,7 @@ def _cost(density: Density) -> Evaluate:
         return -Density(density.parameters, density.architecture, weights).log_prob(x[None])[0]
 
     weights = jax.tree.map(jnp.asarray, dict(density.weights))
-    value_and_gradient = jax.jit(jax.value_and_grad(cost))
+    value_and_gradient = jit(jax.value_and_grad(cost))
 
     def evaluate(x: Floats) -> tuple[float, Floats]:
         value, gradient = value_and_gradient(x, weights)

@@ -81,8 +81,10 @@ def _compiled(density: Density, device: Any) -> Callable[[Floats], Floats]:
     """`from_base` on a JAX device, in double precision whatever the user's own setting."""
     import jax
 
+    from nfconstraint.compiling import jit
+
     # The weights are arguments, since millions of them as constants would be slow to compile.
-    @jax.jit
+    @jit
     def compiled(weights: Weights, base: Floats) -> Floats:
         return Density(density.parameters, density.architecture, weights).from_base(base)
 

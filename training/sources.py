@@ -148,6 +148,8 @@ class _WorkspaceLikelihood:
     def _compiled(self) -> Any:
         import jax
 
+        from nfconstraint.compiling import jit
+
         with _pyhf_on_jax():
             model = self.model()
             data = np.array(self._workspace.data(model), float)
@@ -157,7 +159,7 @@ class _WorkspaceLikelihood:
             def log_likelihood(x: Any) -> Any:
                 return model.logpdf(start.at[free].set(x), data)[0]
 
-            return jax.jit(jax.value_and_grad(log_likelihood)).lower(np.zeros(len(free))).compile()
+            return jit(jax.value_and_grad(log_likelihood)).lower(np.zeros(len(free))).compile()
 
     def __call__(self, point: Floats) -> tuple[Floats, Floats]:
         import jax

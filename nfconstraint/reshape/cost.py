@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nfconstraint.arrays import Floats, Weights
+from nfconstraint.compiling import jit
 from nfconstraint.density import Density
 
 Cost = Callable[[Floats], tuple[Floats, Floats]]
@@ -21,7 +22,7 @@ WIDE, FEW_ROWS = 64, 8
 def compiled(density: Density) -> Cost:
     """The cost of a density. It ignores the bounds."""
 
-    @jax.jit
+    @jit
     def block(x: jax.Array, weights: Weights) -> tuple[jax.Array, jax.Array]:
         traced = Density(density.parameters, density.architecture, weights)
         values, pull_back = jax.vjp(traced.log_prob, x)

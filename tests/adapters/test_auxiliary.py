@@ -7,7 +7,8 @@ from models import KINDS, gaussian_flow, random_flow
 from scipy import stats
 
 from nfconstraint import InputError
-from nfconstraint.adapters.auxiliary import evaluator, expected_auxiliary, tilted_log_prob
+from nfconstraint.adapters.auxiliary import expected_auxiliary
+from nfconstraint.adapters.evaluator import evaluator, tilted_log_prob
 
 MEAN, COVARIANCE = np.array([1.0, -2.0]), np.array([[0.04, 0.03], [0.03, 0.09]])
 

@@ -194,3 +194,12 @@ def test_nuts_recovers_the_moments_of_a_downstream_fit(space):
 def test_mistakes_are_named(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt(gaussian())
+
+
+def test_many_points_go_through_in_blocks_with_the_same_result():
+    flow = random_flow("cut", dimension=3)
+    points = flow.sample(8123, seed=1)
+    density = log_prob(flow)
+    np.testing.assert_allclose(density(points), flow.log_prob(points), rtol=1e-10, atol=1e-10)
+    gradients = jax.grad(lambda x: density(x).sum())(points)
+    np.testing.assert_allclose(gradients[-1], jax.grad(density)(points[-1]), rtol=1e-9)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nfconstraint.architecture import with_prefix
 from nfconstraint.arrays import Array, Floats, Weights
+from nfconstraint.compiling import jit
 from nfconstraint.density import Density
 from nfconstraint.training.learning.blueprint import DAMPED, DECAYED, PER_COORDINATE
 from nfconstraint.training.learning.buffer import Columns
@@ -56,7 +57,7 @@ class Learner:
         self._family, self._objective, self._device = family, objective, device
         self.dtype = np.float64 if family.amplification > MAX_SINGLE_AMPLIFICATION else np.float32
         self.count = sum(value.size for value in variables.values())
-        self._advance = jax.jit(self._steps, donate_argnums=0)
+        self._advance = jit(self._steps, donate_argnums=0)
         self.restart(variables)
 
     @contextmanager

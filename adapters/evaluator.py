@@ -1,0 +1,136 @@
+"""A flow's value and derivatives at one NumPy point, as quickly as a minimiser can ask."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib import xla_client
+
+from nfconstraint import compiling
+from nfconstraint.arrays import Array, Floats, log_sum_exp, namespace
+from nfconstraint.density import Density
+from nfconstraint.flow import Flow
+
+CACHED_MODELS = 16
+
+
+def tilted_log_prob(density: Density, x: Array, auxiliary: Array) -> Array:
+    """The log-density of each row of `x`, (N, D), given its row of `auxiliary`, on any library.
+
+    Each component and periodic image is tilted along its own latent coordinates. Like
+    `Density.log_prob`, which it equals at zero, this ignores the bounds.
+    """
+    xp = namespace(x)
+    log_terms, latents = density.terms(x)
+    tilted = log_terms + xp.sum(auxiliary * (latents - auxiliary / 2), axis=2)
+    return tilted[0] if tilted.shape[0] == 1 else log_sum_exp(tilted)
+
+
+@cache
+def _own_cpu() -> Any:
+    """A CPU on which a call runs in the caller's thread.
+
+    JAX's own hands each call to another thread, which takes twice as long as a flow of a hundred
+    parameters does, and its only switch for that is global.
+    """
+    try:
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.local_devices()[0]
+    except (AttributeError, TypeError):  # jaxlib makes no promise to keep this function
+        return jax.local_devices(backend="cpu")[0]
+
+
+def _compile(
+    function: Callable[[Array], Any], settings: Mapping[str, Any] = compiling.ONE_POINT
+) -> Callable[..., Array]:
+    place = jax.sharding.SingleDeviceSharding(_own_cpu())
+    return compiling.jit(function, settings, in_shardings=place, out_shardings=place)
+
+
+class Slopes(NamedTuple):
+    """`Density.terms` at one point, and the derivatives of both parts."""
+
+    log_terms: Floats
+    latents: Floats
+    gradients: Floats
+    jacobians: Floats
+
+
+class Evaluator:
+    """`tilted_log_prob` of one NumPy point (D,), compiled in float64. Get one from `evaluator`.
+
+    Without `auxiliary` it is the plain log-density. Each method compiles on its first call. None
+    checks its input or the bounds, and none changes JAX's precision outside the call.
+    """
+
+    def __init__(self, density: Density) -> None:
+        self._density = density
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return evaluator, (self._density,)
+
+    def value(self, x: Floats, auxiliary: Floats | None = None) -> float:
+        return float(self._run(self._value, x, auxiliary))
+
+    def value_and_gradient(
+        self, x: Floats, auxiliary: Floats | None = None
+    ) -> tuple[float, Floats]:
+        both = self._run(self._value_and_gradient, x, auxiliary)
+        return both.item(0), both[1:]
+
+    def hessian(self, x: Floats, auxiliary: Floats | None = None) -> Floats:
+        return self._run(self._hessian, x, auxiliary)
+
+    def slopes(self, x: Floats) -> Slopes:
+        with jax.enable_x64():
+            derivatives, values = self._slopes(np.asarray(x, dtype=np.float64))
+        return Slopes(*map(np.asarray, (*values, *derivatives)))
+
+    def _run(self, compiled: Callable[..., Array], x: Floats, auxiliary: Floats | None) -> Floats:
+        # Each array that crosses to or from JAX costs as much as a layer, so one goes each way.
+        inputs = np.asarray(x, np.float64)[None] if auxiliary is None else np.array((x, auxiliary))
+        with jax.enable_x64():
+            return np.asarray(compiled(inputs))
+
+    def _log_prob(self, x: Array, auxiliary: Array = None) -> Array:
+        density = self._density.converted(jnp.asarray)
+        if auxiliary is None:
+            return density.log_prob(x[None])[0]
+        return tilted_log_prob(density, x[None], auxiliary[None])[0]
+
+    @cached_property
+    def _value(self) -> Callable[..., Array]:
+        return _compile(lambda inputs: self._log_prob(*inputs))
+
+    @cached_property
+    def _value_and_gradient(self) -> Callable[..., Array]:
+        return _compile(lambda inputs: jnp.hstack(jax.value_and_grad(self._log_prob)(*inputs)))
+
+    @cached_property
+    def _hessian(self) -> Callable[..., Array]:
+        return _compile(
+            lambda inputs: jax.hessian(self._log_prob)(*inputs), compiling.RARELY_CALLED
+        )
+
+    @cached_property
+    def _slopes(self) -> Callable[..., Array]:
+        def terms(x: Array) -> tuple[Any, Any]:
+            found = [part[:, 0] for part in self._density.converted(jnp.asarray).terms(x[None])]
+            return found, found
+
+        return _compile(jax.jacfwd(terms, has_aux=True), compiling.RARELY_CALLED)
+
+
+_cached_evaluator = lru_cache(CACHED_MODELS)(Evaluator)
+
+
+def as_density(source: Flow | Density) -> Density:
+    return source.model.density if isinstance(source, Flow) else source
+
+
+def evaluator(source: Flow | Density) -> Evaluator:
+    """The `Evaluator` that every user of this flow shares, so that it compiles only once."""
+    return _cached_evaluator(as_density(source))

@@ -1,0 +1,30 @@
+"""`jax.jit` for functions whose compilation takes longer than their work."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import jax
+
+# On a CPU, XLA's older code generator takes half the time, and its code is as quick.
+QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+RARELY_CALLED = QUICK | {"xla_backend_optimization_level": 0}
+# Short sums gain nothing from being split into stages, and each stage is one more kernel to start.
+ONE_POINT = QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+
+
+def jit(function: Callable[..., Any], settings: Mapping[str, Any] = QUICK, **options: Any) -> Any:
+    """The result cannot be called inside another compiled function."""
+    return jax.jit(
+        function, compiler_options=dict(settings) if _is_understood() else None, **options
+    )
+
+
+@cache
+def _is_understood() -> bool:
+    """XLA makes no promise to keep its settings, and refuses one that it does not know."""
+    try:
+        jax.jit(lambda: None).lower().compile(RARELY_CALLED | ONE_POINT)
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
