@@ -111,6 +111,8 @@ def _print_results(study: "Study") -> None:
         counts = f"{chain.calls:,}", f"{chain.acceptance:.1%}", f"{chain.effective.min():,.0f}"
         rows.append([chain.method, *counts, f"{chain.r_hat.max():.3f}"])
     print_columns(rows, indent=2)
+    if complaint := study.walk.complaint:
+        print(f"  The random walk is only a weak check: {complaint}")
 
     for name in study.far.comparison.fits:
         print(f"\nFar detector: {name}")

@@ -66,9 +66,9 @@ def derivative_loop(dials: int) -> Loop:
         starts, weights, flux_index, slopes = events
         points, first_dial = flux.shape
         out = np.zeros((points, len(starts) - 1, first_dial + dials))
-        partial = np.empty(np.diff(starts).max())
         for bin_ in range(len(starts) - 1):
             start, count = starts[bin_], starts[bin_ + 1] - starts[bin_]
+            partial = np.empty(count)
             for point in range(points):
                 for i in range(count):
                     weight = weights[start + i]

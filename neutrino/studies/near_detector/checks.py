@@ -15,7 +15,7 @@ from nfconstraint.report.weights import Weights
 MIN_RESS, MAX_WIDTH, MAX_MEDIAN, MAX_INTERVAL, MIN_WIDENING = 0.98, 0.01, 0.0005, 0.03, 0.3
 # A chain too short to resolve a goal is held to this many of its own errors instead.
 ERRORS = 4
-# The worst of 110 means passes this by chance once in some hundreds of runs.
+# In errors. The worst of 110 means and 110 widths is usually near 3.
 MAX_PULL = 5
 
 
@@ -51,6 +51,12 @@ def ress(weights: Weights) -> Check:
     return Check("rESS", own.ress, MIN_RESS, True, own.ress_error, weights.gaussian.ress)
 
 
+def effective(chain: MarkovChain) -> Check:
+    """Half of the steps: at the paper's size, enough to resolve the goal on widths."""
+    least, name = float(chain.effective.min()), "Effective samples of the chain, least"
+    return Check(name, least, round(chain.calls / 2, -2), True, form="{:,.0f}")
+
+
 def widths(predictions: list[Bands]) -> Check:
     def error(sample: Sample) -> Floats:
         return np.sqrt((sample.weights @ sample.standardised**4 - 1) / 4)
@@ -84,7 +90,9 @@ def _worst_bin(
         error = error_of_one(bands.flow) * np.sqrt(1 / bands.effective + 1 / len(bands.flow))
         rows.append([*(2 * abs(one - chain) / (one + chain) for one in (own, gaussian)), error])
     own, gaussian, error = np.concatenate(rows, axis=1)
-    goal, worst = max(goal, ERRORS * float(np.median(error))), own.argmax()
+    if ERRORS * np.median(error) > goal:
+        goal = ERRORS * float(error.max())
+    worst = own.argmax()
     return Check(
         name, float(own[worst]), goal, False, float(error[worst]), float(gaussian.max()), form
     )
@@ -93,10 +101,15 @@ def _worst_bin(
 def walk(walk: MarkovChain, chain: MarkovChain) -> Check:
     """The walk proposes nothing from the flow, so it can go where the other chain never does."""
     own, other = (one.points.reshape(-1, len(one.names)) for one in (walk, chain))
-    errors = other.std(axis=0) * np.sqrt(1 / walk.effective + 1 / chain.effective)
-    pull = abs(own.mean(axis=0) - other.mean(axis=0)) / errors
-    name = "Random walk against the chain, worst mean"
-    return Check(name, float(pull.max()), MAX_PULL, form="{:.1f} errors")
+    # A walk's parameters mix about equally fast, so a high estimate for one of them is noise.
+    effective = np.minimum(walk.effective, np.median(walk.effective))
+    error = np.sqrt(1 / effective + 1 / chain.effective)
+    pulls = (own - other.mean(axis=0)) / other.std(axis=0)
+    means, widths = pulls.mean(axis=0), np.sqrt(2) * np.log(np.sqrt(np.mean(pulls**2, axis=0)))
+    name = "Random walk against the chain, worst mean or width"
+    return Check(
+        name, float(np.max(np.abs([means, widths]) / error)), MAX_PULL, form="{:.1f} errors"
+    )
 
 
 def oscillation(fits: Comparison) -> list[Check]:

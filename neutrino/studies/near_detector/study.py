@@ -27,8 +27,8 @@ class Size:
     throws: int
 
 
-PAPER = Size(1_000_000, 400_000, 10_000, 160_000, 150_000, 100_000, 20_000, 500_000)
-QUICK = Size(30_000, 30_000, 2_000, 6_000, 30_000, 2_000, 4_000, 10_000)
+PAPER = Size(1_000_000, 400_000, 10_000, 160_000, 200_000, 100_000, 20_000, 500_000)
+QUICK = Size(30_000, 30_000, 2_000, 6_000, 20_000, 2_000, 4_000, 10_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,7 @@ class Study:
         assert self.report.weights
         return [
             checks.ress(self.report.weights),
+            checks.effective(self.chain),
             checks.widths(self.report.predictions),
             checks.medians(self.report.predictions),
             checks.walk(self.walk, self.chain),
