@@ -14,7 +14,19 @@ NAMES = [*(f"flux_{i}" for i in range(6)), "dial_0", "dial_1"]
 
 
 @pytest.mark.parametrize(
-    "page", ["iminuit", "jax", "pyhf", "throws", "reshaping", "files", "training", "../README"]
+    "page",
+    [
+        "iminuit",
+        "jax",
+        "pyhf",
+        "throws",
+        "events",
+        "far-detector",
+        "reshaping",
+        "files",
+        "training",
+        "../README",
+    ],
 )
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

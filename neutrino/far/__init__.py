@@ -1,6 +1,5 @@
 """A far detector: predictions from a near-detector flow, and an oscillation fit three ways."""
 
-from nfconstraint.neutrino.far.comparison import Comparison, fit_three_ways
 from nfconstraint.neutrino.far.detector import FarDetector
 from nfconstraint.neutrino.far.flux import predict_far_flux
 from nfconstraint.neutrino.far.oscillation import Oscillation
@@ -8,12 +7,10 @@ from nfconstraint.neutrino.far.selection import far_events
 from nfconstraint.neutrino.far.study import FarStudy, study_far_detector
 
 __all__ = [
-    "Comparison",
     "FarDetector",
     "FarStudy",
     "Oscillation",
     "far_events",
-    "fit_three_ways",
     "predict_far_flux",
     "study_far_detector",
 ]

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import kl_div
 
 from nfconstraint import sampling
 from nfconstraint.adapters.prediction import Prediction
@@ -13,6 +12,7 @@ from nfconstraint.arrays import Floats, frozen
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, as_flow
+from nfconstraint.neutrino.comparison import Comparison, fit_three_ways, poisson_chi2
 from nfconstraint.neutrino.far.flux import checked_edges
 from nfconstraint.neutrino.far.link import Link
 from nfconstraint.neutrino.far.oscillation import DM2_RANGE, MEASURED, UNOSCILLATED, Oscillation
@@ -23,7 +23,8 @@ from nfconstraint.parameters import as_floats
 from nfconstraint.training import Target
 
 EDGES = (*np.linspace(0.3, 1, 15).round(2), 1.1, 1.25, 1.5, 2, 3)
-EXPOSURE = 1_000_000
+# Far more than any experiment has, so that the systematic uncertainties matter.
+EXPOSURE = 3_000_000
 # Events of one bin whose phases are this close, in radians, oscillate together. That moves a
 # survival probability by less than 1e-4.
 PHASE_STEP = 0.03
@@ -107,7 +108,7 @@ class FarDetector:
         """
         counts, link = self._checked(counts), self._link(flow)
 
-        def chi2(values: Floats) -> tuple[float, Floats]:
+        def chi2(values: Floats) -> tuple[Floats, Floats]:
             oscillation, x = Oscillation(*values[:2]), values[2:]
             cells, jacobian = self._cells.jacobian(link.fill(x))
             survival = oscillation.survival(self._energies, self.baseline)
@@ -128,6 +129,11 @@ class FarDetector:
             lower=np.append((0, DM2_RANGE[0]), link.pick(self.systematics.lower)),
             upper=np.append((1, DM2_RANGE[1]), link.pick(self.systematics.upper)),
         )
+
+    def fit(self, counts: ArrayLike, near: Target, flow: Flow | PathLike) -> Comparison:
+        """Measure sin²2θ and Δm² jointly with `near`, with its `flow`, and with its Gaussian."""
+        flow = as_flow(flow)
+        return fit_three_ways(self.target(counts, flow), near, flow, MEASURED)
 
     def _link(self, flow: Flow | PathLike) -> Link:
         return Link(as_flow(flow), self.systematics.prior, self._needed)
@@ -155,8 +161,3 @@ class FarDetector:
         if (counts.ravel()[self._bins.sum(axis=1) == 0] > 0).any():
             raise InputError("a bin has counts but no simulated event: use wider bins")
         return counts.ravel()
-
-
-def poisson_chi2(counts: Floats, expected: Floats) -> Floats:
-    """-2 ln L, from 0 at a perfect fit, summed over the last axis."""
-    return 2 * kl_div(counts, expected).sum(axis=-1)

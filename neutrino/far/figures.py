@@ -1,4 +1,4 @@
-"""The far detector's figures."""
+"""Figures of the far detector's predictions."""
 
 from collections.abc import Mapping
 
@@ -12,39 +12,16 @@ with needs_extra("train"):
 
 from nfconstraint.adapters.prediction import Prediction
 from nfconstraint.arrays import Floats
-from nfconstraint.neutrino.far.comparison import FLOW, GAUSSIAN, JOINT, STATISTICS, WAYS, Comparison
+from nfconstraint.neutrino.comparison.figures import two_rows
 from nfconstraint.neutrino.far.detector import FarDetector
-from nfconstraint.neutrino.far.profiles import SIGMAS, Measurement
 
-# The exact curve is wide and pale, to show under the flow's.
-STYLES = {
-    JOINT: ("#a8a8a8", 6, "-"),
-    FLOW: ("#0072b2", 1.8, "-"),
-    GAUSSIAN: ("#d55e00", 1.8, "--"),
-    STATISTICS: ("#333333", 1.2, ":"),
-}
 BAND_COLOURS = ("#0072b2", "#009e73")
-LABELS = {
-    "sin2_2theta": (r"$\sin^2 2\theta$", 1),
-    "sin2_2theta13": (r"$\sin^2 2\theta_{13}$", 1),
-    "dm2": (r"$\Delta m^2$ ($10^{-3}$ eV$^2$)", 1e3),
-}
 BEAM_TITLES = {"numode": "Neutrino beam", "anumode": "Antineutrino beam"}
 
 
-def fit(comparison: Comparison) -> Figure:
-    """Each measured parameter's profiles, above its intervals."""
-    figure, panels = _panels(len(comparison.fits))
-    for (above, below), (name, fits) in zip(panels, comparison.fits.items(), strict=True):
-        draw_profiles(above, name, fits)
-        draw_intervals(below, name, fits)
-        above.set(xlabel="", title=f"Systematics widen it by {comparison.widening(name):.0%}")
-    return figure
-
-
-def flux(edges: Floats, predictions: Mapping[str, Mapping[str, Prediction]]) -> Figure:
+def plot_flux(edges: Floats, predictions: Mapping[str, Mapping[str, Prediction]]) -> Figure:
     """`predictions` of `predict_far_flux`, by beam mode and then by their label."""
-    figure, panels = _panels(len(predictions))
+    figure, panels = two_rows(len(predictions))
     for pair, (beam, own) in zip(panels, predictions.items(), strict=True):
         _draw_bands(pair, edges, {label: _band(one) for label, one in own.items()})
         pair[0].set(title=BEAM_TITLES[beam], ylabel=r"Far flux / (cm$^2$ GeV $10^{21}$ POT)")
@@ -52,11 +29,11 @@ def flux(edges: Floats, predictions: Mapping[str, Mapping[str, Prediction]]) -> 
     return figure
 
 
-def rates(
+def plot_rates(
     detector: FarDetector, predictions: Mapping[str, Prediction], counts: Floats | None = None
 ) -> Figure:
     """`predictions` of `detector.predict` by their label, and perhaps the observed `counts`."""
-    figure, panels = _panels(len(detector.beams))
+    figure, panels = two_rows(len(detector.beams))
     edges, widths = detector.edges, np.diff(detector.edges)
     for row, (pair, beam) in enumerate(zip(panels, detector.beams, strict=True)):
         if counts is not None:
@@ -66,43 +43,6 @@ def rates(
         pair[0].set(title=BEAM_TITLES[beam], ylabel="Far-detector events / GeV")
         pair[1].set_xlabel("Measured neutrino energy (GeV)")
     return figure
-
-
-def draw_profiles(axes: Axes, name: str, fits: Mapping[str, Measurement]) -> None:
-    scale = _label(axes, name)
-    for sigma in SIGMAS:
-        axes.axhline(sigma**2, color="0.8", linewidth=0.8)
-    for way, own in fits.items():
-        colour, width, dashes = STYLES[way]
-        axes.plot(scale * own.scan, own.delta_chi2, dashes, c=colour, lw=width, label=WAYS[way])
-    axes.set(ylabel=r"$\Delta\chi^2$", ylim=(0, 10))
-    axes.legend(loc="upper center", ncols=2, fontsize="small")
-
-
-def draw_intervals(axes: Axes, name: str, fits: Mapping[str, Measurement]) -> None:
-    scale = _label(axes, name)
-    for end in fits[JOINT].intervals.flat:
-        axes.axvline(scale * end, color="0.8", linewidth=0.8, zorder=0)
-    for row, (way, own) in enumerate(fits.items()):
-        ends = scale * own.intervals.T
-        axes.hlines([row] * len(SIGMAS), *ends, color=STYLES[way][0], linewidth=[9, 2.5])
-        axes.plot(scale * own.best, row, "o", color="black", markerfacecolor="white")
-    axes.set_yticks(range(len(fits)), [WAYS[way] for way in fits])
-    axes.set_ylim(len(fits) - 0.5, -0.5)
-
-
-def _label(axes: Axes, name: str) -> float:
-    """Name the x axis, and give the factor to its unit."""
-    label, scale = LABELS.get(name, (name, 1))
-    axes.set_xlabel(label, parse_math=name in LABELS)
-    axes.locator_params("x", nbins=5)
-    return scale
-
-
-def _panels(count: int) -> tuple[Figure, list[list[Axes]]]:
-    figure = Figure(figsize=(6 * count, 5.5), dpi=130, layout="constrained")
-    grid = figure.subplots(2, count, sharex="col", squeeze=False, height_ratios=(2, 1))
-    return figure, grid.T.tolist()
 
 
 def _band(prediction: Prediction) -> Floats:
@@ -117,9 +57,9 @@ def _draw_bands(pair: list[Axes], edges: Floats, bands: Mapping[str, Floats]) ->
         median, lower, upper = band / np.diff(edges)
         above.stairs(median, edges, baseline=None, color=colour, label=label.capitalize())
         above.stairs(upper, edges, baseline=lower, fill=True, color=colour, alpha=0.3)
-        lower, upper = 100 * ((band[1:] - band[0]) / np.where(band[0] > 0, band[0], 1))
-        below.stairs(upper, edges, baseline=lower, fill=True, color=colour, alpha=0.3)
+        for side in 100 * (band[1:] - band[0]) / np.where(band[0] > 0, band[0], 1):
+            below.stairs(side, edges, baseline=None, color=colour, linestyle=("-", "--")[i % 2])
     above.set_ylim(bottom=0)
     above.legend()
-    below.use_sticky_edges = False
+    below.axhline(0, color="0.8", linewidth=0.8)
     below.set_ylabel("1σ band (%)")

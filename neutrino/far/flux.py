@@ -14,6 +14,7 @@ from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, Oscillation
 from nfconstraint.neutrino.near import FluxParameters
 from nfconstraint.neutrino.simulation import T2K_BASELINE, FluxRelease
 from nfconstraint.neutrino.simulation.columns import MAX_MEDIAN_GEV
+from nfconstraint.neutrino.simulation.flux import MAIN_FLAVOUR
 from nfconstraint.parameters import as_floats
 from nfconstraint.prior import Gaussian
 
@@ -48,7 +49,7 @@ def predict_far_flux(
         names, covariance = release.names, release.covariance
         first = names.index(release.parameters("sk", beam, flavour)[0])
         cuts = release.edges("sk", beam, flavour)[1:-1]
-    elif flux is release.flux("sk", beam) and ("sk", beam) in parameters.bins:
+    elif flavour in (None, MAIN_FLAVOUR[beam]) and ("sk", beam) in parameters.bins:
         names, covariance = parameters.names, parameters.covariance
         first, cuts = parameters.bins["sk", beam]
     else:

@@ -10,11 +10,10 @@ from nfconstraint.errors import InputError
 from nfconstraint.neutrino.near import pseudo_data
 from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events, t2k_like_release
-from nfconstraint.neutrino.simulation.kinematics import MUON, NUCLEON
+from nfconstraint.neutrino.simulation.kinematics import BINDING, MUON, NUCLEON
 
 MUON_THRESHOLD, PION_THRESHOLD = 0.2, 0.16  # GeV
 MOMENTUM_RESOLUTION = 0.03
-BINDING = 0.027  # GeV
 
 
 def far_events(

@@ -9,11 +9,13 @@ import numpy as np
 from nfconstraint import sampling
 from nfconstraint.adapters.prediction import Prediction
 from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, as_flow
-from nfconstraint.neutrino.far.comparison import Comparison, fit_three_ways
+from nfconstraint.neutrino.comparison import Comparison
 from nfconstraint.neutrino.far.detector import EXPOSURE, FarDetector
 from nfconstraint.neutrino.far.flux import predict_far_flux
+from nfconstraint.neutrino.far.link import FAR_PREFIX
 from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, Oscillation
 from nfconstraint.neutrino.far.selection import far_events
 from nfconstraint.neutrino.near import NearDetector
@@ -50,12 +52,13 @@ class FarStudy:
         }
 
     def figures(self) -> dict[str, "Figure"]:
-        from nfconstraint.neutrino.far import figures
+        from nfconstraint.neutrino.comparison.figures import plot_fits
+        from nfconstraint.neutrino.far.figures import plot_flux, plot_rates
 
         return {
-            "far_flux": figures.flux(FLUX_EDGES, self.flux),
-            "far_rates": figures.rates(self.detector, self.rates, self.counts),
-            "far_fit": figures.fit(self.comparison),
+            "far_flux": plot_flux(FLUX_EDGES, self.flux),
+            "far_rates": plot_rates(self.detector, self.rates, self.counts),
+            "far_fit": plot_fits(self.comparison),
         }
 
 
@@ -73,9 +76,11 @@ def study_far_detector(
     `release` is the one that `near` was built with. `interactions` is as for `far_events`.
     """
     flow, rng = as_flow(flow), sampling.generator(seed)
+    if release is None and any(name.startswith(FAR_PREFIX) for name in near.names):
+        raise InputError("the near detector was built with a flux release: give it here too")
     far = FarDetector(near.systematics, far_events(interactions, rng, release), exposure)
     counts = far.pseudo_data(TRUTH, rng)
-    comparison = fit_three_ways(far.target(counts, flow), near.target(), flow)
+    comparison = far.fit(counts, near.target(), flow)
     options: dict[str, Any] = {"parameters": near.systematics.flux, "count": throws, "seed": rng}
     release = release or t2k_like_release()
     flux = {

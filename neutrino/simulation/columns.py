@@ -17,6 +17,7 @@ HADRONS = (
     *("E_pions", "fsi_loss", "E_miss", "p_miss", "p_proton", "cos_proton"),
     *(f"{kind}_pion_{i + 1}" for kind in ("p", "cos") for i in range(PIONS)),
 )
+ENERGIES = ("E_nu", "E_mu", "p_mu")
 CODES = ("mode", "pdg_nu", "pdg_lepton")
 
 # No long-baseline sample has a median this high in GeV, and no muon sample one this low in MeV.
@@ -26,38 +27,33 @@ ROUNDING = 1e-6
 
 
 def check_values(columns: Mapping[str, Any]) -> None:
+    check_units(columns)
     for name, values in columns.items():
         refuse(~np.isfinite(values), values, f"{name!r} must be a finite number")
-        if not len(values):
-            continue
-        if name in ("E_nu", "E_mu", "p_mu"):
-            _check_energy(name, values)
+        if name == "E_nu":
+            refuse(values <= 0, values, f"{name!r} must be positive")
+        elif name in ENERGIES:
+            refuse(values < 0, values, f"{name!r} cannot be negative")
         elif name == "theta_mu":
-            _check_angle(values)
+            rule = f"{name!r} must be in radians, from 0 to π, and not a cosine or in degrees"
+            refuse((values < 0) | (values > np.pi + ROUNDING), values, rule)
         elif name == "cos_theta_mu":
             refuse(abs(values) > 1 + ROUNDING, values, f"{name!r} must lie between -1 and 1")
 
 
-def _check_energy(name: str, values: Any) -> None:
-    refuse(values < 0, values, f"{name!r} cannot be negative")
-    if name == "E_nu":
-        refuse(values == 0, values, f"{name!r} must be positive")
-    if 2 * np.count_nonzero(values > MAX_MEDIAN_GEV) > len(values):
-        raise InputError(
-            f"{name!r} has a median of {np.median(values):.4g}, so it seems to be in MeV, but "
-            "must be in GeV: divide it by 1000"
-        )
-
-
-def _check_angle(values: Any) -> None:
-    beyond = values > np.pi + ROUNDING
-    if beyond.any() and 2 * np.pi < values.max() <= 180:
-        raise InputError(
-            f"'theta_mu' reaches {values.max():.4g}, so it seems to be in degrees, but must be in "
-            "radians"
-        )
-    rule = "'theta_mu' must be the angle in radians, from 0 to π, and not its cosine or in degrees"
-    refuse(beyond | (values < 0), values, rule)
+def check_units(columns: Mapping[str, Any]) -> None:
+    """By the bulk of the values, so that a few placeholders do not decide."""
+    for name, values in columns.items():
+        if name in ENERGIES and 2 * np.count_nonzero(values > MAX_MEDIAN_GEV) > len(values):
+            raise InputError(
+                f"{name!r} has a median of {np.nanmedian(values):.4g}, so it seems to be in MeV, "
+                "but must be in GeV: divide it by 1000"
+            )
+        if name == "theta_mu" and 2 * np.count_nonzero(values > 2 * np.pi) > len(values):
+            raise InputError(
+                f"{name!r} has a median of {np.nanmedian(values):.4g}, so it seems to be in "
+                "degrees, but must be in radians"
+            )
 
 
 def refuse(wrong: Any, values: Any, rule: str) -> None:

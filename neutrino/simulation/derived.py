@@ -10,10 +10,11 @@ import numpy as np
 
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.simulation import kinematics
-from nfconstraint.neutrino.simulation.columns import CODES, HADRONS, check_values
-from nfconstraint.neutrino.simulation.events import missing
+from nfconstraint.neutrino.simulation.columns import CODES, HADRONS, check_units, check_values
+from nfconstraint.neutrino.simulation.events import WEIGHT, missing
 from nfconstraint.neutrino.simulation.expression import Expression, Lookup
-from nfconstraint.parameters import quote_names
+from nfconstraint.parameters import quote_names, suggestion
+from nfconstraint.training.readers.roles import named
 
 _MUON = "(mu|μ|muon|lep|lepton)"
 # Without case, spaces and punctuation. NUISANCE's branches are among them.
@@ -52,6 +53,8 @@ RULES: list[tuple[str, tuple[str, ...], Callable[..., Any]]] = [
     ("E_mu", ("p_mu",), lambda p: np.hypot(p, kinematics.MUON)),
     ("theta_mu", ("cos_theta_mu",), lambda cosine: np.arccos(np.clip(cosine, -1, 1))),
     ("cos_theta_mu", ("theta_mu",), np.cos),
+    # NUISANCE lists the fastest lepton, which can come from a decay and have the other sign.
+    ("pdg_nu", ("Mode", "PDGLep"), lambda mode, pdg: np.copysign(_neutrino(pdg), mode)),
     ("pdg_nu", ("pdg_lepton",), _neutrino),
     ("q0", ("E_nu", "E_mu"), np.subtract),
     ("q3", ("E_nu", "p_mu", "cos_theta_mu"), kinematics.transfer),
@@ -111,10 +114,24 @@ class Recipes:
             return Recipe(text)
         expression = Expression(text)
         parts = self.require(expression.names)
-        run = expression.mask if selection else expression
-        return Recipe(
-            text, tuple(parts.values()), lambda *own: run(dict(zip(parts, own, strict=True)).get)
-        )
+
+        def evaluate(*values: Any) -> Any:
+            columns = dict(zip(parts, values, strict=True))
+            if not selection:
+                return expression(columns.get)
+            check_units(columns)  # a cut such as p_mu < 5 would hide them
+            return expression.mask(columns.get)
+
+        return Recipe(text, tuple(parts.values()), evaluate)
+
+    def check_formulas_used(self) -> None:
+        """A formula under a misspelt name would leave the file's own column in its place."""
+        known = [*self._found, *STANDARD, *SPELLINGS, WEIGHT]
+        if unused := [name for name in self._formulas if name not in known]:
+            raise InputError(
+                f"a formula is given for {quote_names(unused)}, which is not among the columns "
+                f"to read{suggestion(unused[0], known)}"
+            )
 
     def find(self, name: str, trail: tuple[str, ...] = ()) -> Recipe | None:
         """`trail` holds what is being derived already, so that no rule goes round in a circle."""
@@ -130,16 +147,12 @@ class Recipes:
             return self._plain.formula(self._formulas[name])
         if name in self._columns:
             return Recipe(name)
-        pattern = SPELLINGS.get(name, re.escape(_bare(name)))
-        # A lone w could be the weights as well as W.
-        found = [own for own in self._columns if re.fullmatch(pattern, _bare(own)) and own != "w"]
+        found = [own for own in self._columns if _is_spelling(own, name)]
         if len(found) > 1:
             raise InputError(f"{name!r} could be any of {quote_names(found)}: say which is meant")
         if not found:
             return None
         unit = UNIT.search(found[0]) if name in SPELLINGS else None
-        if _units(name) != _units(found[0]) and not unit:
-            return None
         factor = UNITS[unit[1].lower()] if unit else 1
         return Recipe(name, (Recipe(found[0]),), lambda values: values * factor)
 
@@ -162,9 +175,8 @@ def _checking(inputs: tuple[str, ...], function: Callable[..., Any]) -> Callable
     return checked
 
 
-def _units(name: str) -> str | None:
-    return unit[1].lower() if (unit := UNIT.search(name)) else None
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", UNIT.sub("", name).lower())
+def _is_spelling(column: str, name: str) -> bool:
+    if name in SPELLINGS:
+        return bool(named([UNIT.sub("", column)], SPELLINGS[name]))
+    # A lone w could be the weights as well as W.
+    return column != "w" and column.lower().replace(" ", "_") == name.lower().replace(" ", "_")

@@ -27,10 +27,10 @@ class Events:
         self, columns: Any, weights: ArrayLike | None = None, notes: Iterable[str] = ()
     ) -> None:
         given = named_arrays(columns)
-        if WEIGHT in given:
+        for name in [name for name in given if name.lower() in (WEIGHT, WEIGHT + "s")]:
             if weights is not None:
-                raise InputError(f"the weights are given twice, once as the column {WEIGHT!r}")
-            weights = given.pop(WEIGHT)
+                raise InputError(f"the weights are given twice, once as the column {name!r}")
+            weights = given.pop(name)
         if not given:
             raise InputError("events need at least one column")
         self._columns = _checked(given)
@@ -100,6 +100,8 @@ class Events:
         if isinstance(which, str):
             which = Expression(which).mask(self.__getitem__)
         rows: Any = which if isinstance(which, slice) else np.atleast_1d(which)
+        if np.ndim(rows) > 1:
+            raise InputError(f"a selection has one axis, not the shape {rows.shape}")
         try:
             columns = {name: _locked(values[rows]) for name, values in self._columns.items()}
         except IndexError as error:

@@ -27,6 +27,7 @@ class Products:
     """At most."""
     charged: float = 0.72
     """The share of the pions."""
+    in_nucleus: bool = True
 
 
 def leave_nucleus(
@@ -51,9 +52,12 @@ def leave_nucleus(
         event, present = np.tile(np.arange(count), len(pdg)), joined[0] > 0
         return Particles(count, event[present], np.concatenate(pdg)[present], joined[:, present])
 
+    born = listed(*nucleons, *pions)
+    if not products.in_nucleus:
+        return born, born
     slowed = [_slowed(nucleon, rng) for nucleon in nucleons]
     escaped = [pion * (rng.random(count) > ABSORBED_PIONS) for pion in pions]
-    return listed(*nucleons, *pions), listed(*slowed, *escaped)
+    return born, listed(*slowed, *escaped)
 
 
 def _break_up(

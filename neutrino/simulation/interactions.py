@@ -11,12 +11,14 @@ import numpy as np
 
 from nfconstraint import sampling
 from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
 from nfconstraint.neutrino.simulation.derived import STANDARD, Recipes
 from nfconstraint.neutrino.simulation.events import Events, concatenate
 from nfconstraint.neutrino.simulation.final_state import describe
 from nfconstraint.neutrino.simulation.flux import Flux
 from nfconstraint.neutrino.simulation.hadrons import Products, leave_nucleus
 from nfconstraint.neutrino.simulation.kinematics import (
+    BINDING,
     MUON,
     NUCLEON,
     PION,
@@ -25,12 +27,17 @@ from nfconstraint.neutrino.simulation.kinematics import (
     along_beam,
     bound_target,
 )
-from nfconstraint.neutrino.simulation.quasi_elastic import BLOCK, QuasiElastic, vertex_columns
+from nfconstraint.neutrino.simulation.quasi_elastic import (
+    BELOW_THRESHOLD,
+    BLOCK,
+    QuasiElastic,
+    vertex_columns,
+)
 from nfconstraint.neutrino.simulation.t2k_like import t2k_like_flux
 
 # In CH: six bound neutrons, six bound protons and a free one.
 NUCLEONS, BOUND_OF_A_KIND = 13, 6
-BINDING, SPREAD = 0.027, 0.1  # GeV, for each nucleon
+SPREAD = 0.1  # GeV, of each component of a nucleon's momentum
 DELTA, DELTA_WIDTH = 1.232, 0.117
 FIRST_NEUTRAL_MODE = 30
 
@@ -75,8 +82,8 @@ class Channel:
             yield trials.take(kept)
 
     def _masses(self, energy: Floats, lepton: float, uniform: Floats) -> Floats:
-        mass, (least, most) = self.products.nucleons * NUCLEON, self.masses
-        most = np.clip(np.sqrt(mass * (mass + 2 * energy)) - lepton, least, most)
+        mass, (least, top) = self.products.nucleons * NUCLEON, self.masses
+        most = np.clip(np.sqrt(mass * (mass + 2 * energy)) - lepton, least, top)
         if self.products.pions != 1:
             return least + (most - least) * uniform**1.5
         start, end = (np.arctan(2 * (w - DELTA) / DELTA_WIDTH) for w in (least, most))
@@ -107,13 +114,16 @@ def generate_interactions(
         )
     spectra = [flux.density * own.cross_section(flux.centres, antineutrino) for own in CHANNELS]
     rates = [generator.rate * nucleons / NUCLEONS for generator, nucleons in targets]
-    rates += [spectrum @ np.diff(flux.edges) / flux.total for spectrum in spectra]
+    rates += [float(own @ np.diff(flux.edges)) / flux.total for own in spectra]
+    if not rates[0]:
+        raise InputError(BELOW_THRESHOLD)
     counts = rng.multinomial(count, np.divide(rates, sum(rates))).tolist()
 
     parts = []
     for (generator, _), share in zip(targets, counts, strict=False):
+        products = Products(1, 0, in_nucleus=bool(generator.fermi_momentum))
         for block in generator.vertices(share, rng):
-            parts.append(_events(block, 1, Products(1, 0), antineutrino, rng))
+            parts.append(_events(block, 1, products, antineutrino, rng))
     for channel, spectrum, share in zip(CHANNELS, spectra, counts[len(targets) :], strict=True):
         if share:
             for block in channel.vertices(share, Flux(flux.edges, spectrum), antineutrino, rng):

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from nfconstraint.arrays import Floats
 
 NUCLEON, MUON, PION = 0.938919, 0.1056584, 0.1395704  # GeV
+BINDING = 0.027  # GeV, to take a nucleon out of carbon or oxygen
 LEPTON_MASSES = {11: 0.000511, 13: MUON, 15: 1.77693}
 # The proton momentum, in GeV, over which the column `pauli` fades.
 SLOW_PROTON = 0.4

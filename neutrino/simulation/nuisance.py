@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nfconstraint.neutrino.simulation.columns import HADRONS
-from nfconstraint.neutrino.simulation.final_state import Particles, describe
+from nfconstraint.neutrino.simulation.final_state import MAX_PARTICLE, Particles, describe
 from nfconstraint.neutrino.simulation.kinematics import NUCLEON, along_beam
 
 TREE = "FlatTree_VARS"
@@ -27,12 +27,12 @@ def kept(columns: Collection[str]) -> list[str]:
     return [name for name in columns if name.startswith("flag") or name in ("tgt", "cc")]
 
 
-def tidy(branches: dict[str, Any]) -> list[str]:
+def tidy(branches: dict[str, Any], rescale: bool) -> list[str]:
     """Replace what is no value, in place, and say what was done."""
     notes = []
     if "W" in branches:  # NaN where no nucleon at rest could have given the event
         branches["W"] = np.nan_to_num(branches["W"], nan=0.0)
-    if "fScaleFactor" in branches:  # about 1e-44, which single precision cannot hold
+    if rescale and "fScaleFactor" in branches:  # so that a weight is about one event
         notes.append(f"fScaleFactor is divided by its mean, {branches['fScaleFactor'].mean():.6g}.")
         branches["fScaleFactor"] = branches["fScaleFactor"] / branches["fScaleFactor"].mean()
     absent = 0
@@ -66,7 +66,8 @@ def _hadrons(arrays: Any) -> dict[str, Any]:
         beam = initial.fastest(np.isin(abs(initial.pdg), (12, 14, 16)))[0]
         neutrino = np.where(beam[0] > 0, beam, neutrino)
     # A nucleus is 10LZZZAAAI. Without one, the remnant's recoil is left out.
-    nucleons = np.asarray(arrays["tgt"]) // 10 % 1000 if "tgt" in arrays.fields else 0
+    target = np.asarray(arrays["tgt"] if "tgt" in arrays.fields else 0)
+    nucleons = target // 10 % 1000 * (target > MAX_PARTICLE)
     remnant = np.where(nucleons > 1, (nucleons - 1) * NUCLEON, np.inf)
     vertex = _particles(arrays, VERTEX) if set(VERTEX) <= set(arrays.fields) else None
     return describe(neutrino, _particles(arrays, FINAL), vertex, remnant)

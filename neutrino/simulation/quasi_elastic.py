@@ -16,6 +16,7 @@ from nfconstraint.neutrino.simulation.derived import Recipes
 from nfconstraint.neutrino.simulation.events import Events, as_names, concatenate
 from nfconstraint.neutrino.simulation.flux import Flux
 from nfconstraint.neutrino.simulation.kinematics import (
+    BINDING,
     MUON,
     NUCLEON,
     Collision,
@@ -34,6 +35,7 @@ BLOCK = 2**14
 DIMENSIONS = 5
 PAULI_EDGE = 0.03  # GeV
 MIN_EFFICIENCY = 1e-3
+BELOW_THRESHOLD = "nearly all of the flux is below the threshold for making a muon"
 # The least and the most, in GeV. Anything else is a mistake of units.
 SETTINGS = {"axial_mass": (0.3, 3), "binding_energy": (0, 0.1), "fermi_momentum": (0, 0.35)}
 
@@ -51,7 +53,7 @@ class QuasiElastic:
         flux: Flux | None = None,
         *,
         axial_mass: float = 1.03,
-        binding_energy: float = 0.027,
+        binding_energy: float = BINDING,
         fermi_momentum: float = 0.22,
         antineutrino: bool = False,
         energy_range: tuple[float, float] | None = None,
@@ -64,6 +66,8 @@ class QuasiElastic:
         if flux is None:
             flux = t2k_like_flux("sk", "anumode" if antineutrino else "numode")
             energy_range = T2K_RANGE if energy_range is None else energy_range
+        if not isinstance(flux, Flux):
+            raise InputError(f"the flux must be a Flux(edges, density), not {type(flux).__name__}")
         self.flux = flux if energy_range is None else flux.between(*energy_range)
         self.energy_range = float(self.flux.edges[0]), float(self.flux.edges[-1])
         # Near the slope of the cross section in Q², so that few trials are wasted.
@@ -95,6 +99,8 @@ class QuasiElastic:
             Events(self._columns(trials.take(weights.nonzero()[0]), names), weights[weights > 0])
             for trials, weights in self._even_trials(count, sampling.generator(seed))
         )
+        if not len(events):
+            raise InputError(BELOW_THRESHOLD)
         return events.with_weights(events.each_weight / events.total)
 
     @cached_property
@@ -123,7 +129,7 @@ class QuasiElastic:
         while count:
             trials, weights = self._trials(rng.random((DIMENSIONS, BLOCK)))
             if weights.mean() < MIN_EFFICIENCY * ceiling:
-                raise InputError("nearly all of the flux is below the threshold for making a muon")
+                raise InputError(BELOW_THRESHOLD)
             kept = np.flatnonzero(rng.random(BLOCK) * ceiling < weights)[:count]
             count -= len(kept)
             yield trials.take(kept)

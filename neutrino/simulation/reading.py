@@ -1,7 +1,7 @@
 """Events from a file or from arrays, under our names for the columns."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,16 @@ import numpy as np
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.neutrino.simulation import nuisance
-from nfconstraint.neutrino.simulation.columns import CODES
+from nfconstraint.neutrino.simulation.columns import CODES, MUON_AND_ENERGY
 from nfconstraint.neutrino.simulation.derived import SPELLINGS, STANDARD, Recipe, Recipes, cook
 from nfconstraint.neutrino.simulation.events import WEIGHT, Events, as_names, named_arrays
 from nfconstraint.neutrino.simulation.sources import Source, array_source, open_source
-from nfconstraint.parameters import quote_names
-from nfconstraint.training.readers import roles
+from nfconstraint.parameters import as_floats, quote_names
+from nfconstraint.training.readers.roles import named
 
 AUTO = "auto"
 """As `weight`: the column that is plainly the weights, if there is one."""
+PLAINLY_WEIGHT = "(event|evt|mc|total)?(weights?|wgts?|wght|wts?)"
 PERHAPS_WEIGHT = r"\w*(weight|wgt|wght)\w*"
 
 
@@ -44,7 +45,8 @@ def read_events(
         if not events.total:
             raise InputError("every weight is 0" if len(events) else "there are no events")
     except InputError as error:
-        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
+        cause = str(error).removesuffix(", or give --names")  # which only chains take
+        raise InputError(cause if str(path) in cause else f"{path}: {cause}") from None
     return events
 
 
@@ -58,13 +60,15 @@ def as_events(events: Any, names: Iterable[str] | None = None) -> Events:
             return events.only(names or events.names)
         made = Recipes(events.names).evaluate(names, events.__getitem__)
         return Events(made, events.weights, events.notes)
-    if names and isinstance(events, np.ndarray | list) and not np.asarray(events).dtype.names:
-        if np.shape(events)[1:] != (len(names),):
+    if isinstance(events, list):
+        events = as_floats(events, "the events")
+    if names and isinstance(events, np.ndarray) and not events.dtype.names:
+        if events.shape[1:] != (len(names),):
             raise InputError(
-                f"the events have shape {np.shape(events)}, but must have one row each, with the "
+                f"the events have shape {events.shape}, but must have one row each, with the "
                 f"columns {quote_names(names)}"
             )
-        events = dict(zip(names, np.transpose(events), strict=True))
+        events = dict(zip(names, events.T, strict=True))
     return _build(array_source(named_arrays(events)), names, {}, AUTO, None)
 
 
@@ -75,17 +79,18 @@ def _build(
     weight: str | None,
     select: str | None,
 ) -> Events:
-    recipes, notes = Recipes(source.columns, formulas), list(source.notes)
-    weight = formulas.get(WEIGHT, weight)
-    weights = _weights(source, recipes, weight)
-    if names is None:
-        names = _all_names(source, recipes, formulas, weights)
-    wanted = recipes.require(name for name in as_names(names) if name != WEIGHT)
+    recipes, weight = Recipes(source.columns, formulas), formulas.get(WEIGHT, weight)
+    names = [] if names is None else as_names(names)
+    weights, notes = _weights(source, recipes, weight, names)
+    notes += source.notes
+    names = names or _all_names(source, recipes, formulas, weights)
+    wanted = recipes.require(name for name in names if name != WEIGHT)
     condition = None if select is None else recipes.formula(select, selection=True)
+    recipes.check_formulas_used()
     steps = [*wanted.values(), *filter(None, [weights, condition])]
     raw = source.read(list(dict.fromkeys(name for step in steps for name in step.sources)))
     if source.is_flat_tree:
-        notes += nuisance.tidy(raw)
+        notes += nuisance.tidy(raw, rescale=weight == AUTO)
     if condition:
         kept = cook(raw.__getitem__)(condition)
         if len(kept) and not kept.any():
@@ -93,27 +98,32 @@ def _build(
         notes.append(f"Selected {kept.sum():,} of {len(kept):,} events: {select}.")
         raw = {name: values[kept] for name, values in raw.items()}
     values = cook(raw.__getitem__)
-    if weights:
-        notes.append(f"Weights: {weights.name}.")
     made = {name: _typed(name, values(recipe)) for name, recipe in wanted.items()}
     return Events(made, values(weights) if weights else None, notes)
 
 
-def _weights(source: Source, recipes: Recipes, weight: str | None) -> Recipe | None:
-    if weight != AUTO:
-        return None if weight is None else recipes.formula(weight)
-    if source.is_flat_tree and "Weight" in source.columns:
-        return recipes.formula(nuisance.weight_formula(source.columns))
-    certain = roles.named(source.columns, roles.WEIGHT)
-    possible = roles.named(source.columns, PERHAPS_WEIGHT) + ["w"] * ("w" in source.columns)
-    if len(certain) == 1 and set(possible) <= set(certain):
-        return Recipe(certain[0])
-    if candidates := list(dict.fromkeys(certain + possible)):
-        raise InputError(
-            f"{quote_names(candidates)} could be weights: say which column or formula is the "
-            "weight, or that there is none"
-        )
-    return None
+def _weights(
+    source: Source, recipes: Recipes, weight: str | None, names: Collection[str]
+) -> tuple[Recipe | None, list[str]]:
+    """With the notes on it. A column in `names` is an observable, whatever it is called."""
+    rivals: list[str] = []
+    if weight == AUTO and source.is_flat_tree and "Weight" in source.columns:
+        weight = nuisance.weight_formula(source.columns)
+    elif weight == AUTO:
+        columns = [name for name in source.columns if name not in names or name == WEIGHT]
+        certain = named(columns, PLAINLY_WEIGHT)
+        possible = named(columns, PERHAPS_WEIGHT) + ["w"] * ("w" in columns)
+        rivals = [name for name in possible if name not in certain]
+        if len(certain) > 1 or (rivals and not certain):
+            raise InputError(
+                f"{quote_names(certain + rivals)} could be weights: say which column or formula is "
+                "the weight, or that there is none"
+            )
+        weight = certain[0] if certain else None
+    if weight is None:
+        return None, []
+    unused = f", and not {quote_names(rivals)}" if rivals else ""
+    return recipes.formula(weight), [f"The weights are {weight!r}{unused}."]
 
 
 def _all_names(
@@ -125,8 +135,9 @@ def _all_names(
         return list(dict.fromkeys([*known, *nuisance.kept(source.columns), *formulas]))
     given = {name: recipe for name in [*SPELLINGS, *formulas] if (recipe := recipes.given(name))}
     used = {name for recipe in [*given.values(), weights] if recipe for name in recipe.sources}
-    known = [name for name in SPELLINGS if name in given or name in STANDARD[:2]]
-    others = [name for name in source.columns if name not in used and name not in source.unusable]
+    known = [name for name in SPELLINGS if name in given or name in MUON_AND_ENERGY]
+    used |= {*source.unusable, *named(source.columns, PLAINLY_WEIGHT)}
+    others = [name for name in source.columns if name not in used]
     ours = [name for name in known if recipes.find(name)]
     return list(dict.fromkeys([*ours, *formulas, *others]))
 

@@ -93,13 +93,17 @@ def _text(path: Path) -> Source:
                 f"{path} needs a line above its rows that names each of the {layout.width} "
                 "columns, such as p_mu,theta_mu"
             )
-        return _table_source(read_text(layout, None))
+        return _table_source(read_text(layout, None, finished=True))
 
 
 def _numpy(path: Path) -> Source:
     with reading(path, "a NumPy file"):
         stored = disk_arrays(path)
         arrays = {name: own[...] for name, own in stored.items() if not own.dtype.hasobject}
+    if not stored:
+        raise InputError("it is a spreadsheet or an archive: save the events as CSV, or unpack it")
+    if not arrays:
+        raise InputError("it holds only Python objects, which are never loaded as they run code")
     return array_source(_unpacked(arrays))
 
 

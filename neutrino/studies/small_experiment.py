@@ -8,15 +8,16 @@ far detector counts electron neutrinos from the same beam, in proportion to sinÂ
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import kl_div, ndtr
+from scipy.special import ndtr
 
 from nfconstraint.arrays import Floats
+from nfconstraint.neutrino.comparison import poisson_chi2
+from nfconstraint.neutrino.simulation import oscillation_phase
 from nfconstraint.training import Target
 
 EDGES = np.linspace(0.35, 0.95, 7)  # GeV
 ENERGIES = (EDGES[1:] + EDGES[:-1]) / 2
 PEAK_ENERGY, BEAM_WIDTH, RESOLUTION = 0.6, 0.17, 0.05  # GeV
-BASELINE = 295.0  # km
 MASS_SPLITTING = 2.5e-3  # eVÂ²
 SIN2_THETA23 = 0.5
 BEAM_ELECTRON_SHARE = 0.004
@@ -28,7 +29,7 @@ NOMINAL = np.ones(len(NAMES))
 # The power's bounds are far out, and only keep a minimiser's wildest steps from overflowing.
 LOWER, UPPER = np.array([(0, np.inf)] * (len(NAMES) - 1) + [(-4, 6)]).T
 TRUTH = np.array([1.04, 1.06, 1.05, 1.02, 1.0, 0.98, 0.92, 1.1])
-TRUE_SIN2_2THETA13 = 0.085
+ANGLE, ANGLE_START, TRUE_SIN2_2THETA13 = "sin2_2theta13", 0.1, 0.085
 
 SPECTRUM = np.exp(-0.5 * ((ENERGIES - PEAK_ENERGY) / BEAM_WIDTH) ** 2)
 SPECTRUM /= SPECTRUM.sum()
@@ -61,15 +62,11 @@ def near_events(x: Floats) -> Floats:
     return NEAR_EVENTS * _interactions(x) @ SMEARING
 
 
-def far_events(sin2_2theta13: float, x: Floats) -> Floats:
+def far_events(sin2_2theta13: Floats | float, x: Floats) -> Floats:
     """The same at the far detector, with the leading term of the appearance probability."""
-    phase = 1.267 * MASS_SPLITTING * BASELINE / ENERGIES
+    phase = oscillation_phase(ENERGIES, MASS_SPLITTING)
     share = SIN2_THETA23 * sin2_2theta13 * np.sin(phase) ** 2 + BEAM_ELECTRON_SHARE
     return FAR_UNOSCILLATED_EVENTS * (share * _interactions(x)) @ SMEARING
-
-
-def _poisson_chi2(counts: Floats, expected: Floats) -> Floats:
-    return 2 * kl_div(counts, expected).sum(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +86,7 @@ class Experiment:
         """With the prior, which the far detector's likelihood therefore leaves out."""
         pulls = x - NOMINAL
         prior = ((pulls @ _PRIOR_PRECISION) * pulls).sum(axis=-1)
-        return _poisson_chi2(self.near_counts, near_events(x)) + prior
+        return poisson_chi2(self.near_counts, near_events(x)) + prior
 
     def near_target(self) -> Target:
         return Target(
@@ -101,5 +98,15 @@ class Experiment:
             vectorized=True,
         )
 
-    def far_chi2(self, sin2_2theta13: float, x: Floats) -> Floats:
-        return _poisson_chi2(self.far_counts, far_events(sin2_2theta13, x))
+    def far_chi2(self, sin2_2theta13: Floats | float, x: Floats) -> Floats:
+        return poisson_chi2(self.far_counts, far_events(sin2_2theta13, x))
+
+    def far_target(self) -> Target:
+        return Target(
+            chi2=lambda values: self.far_chi2(values[..., :1], values[..., 1:]),
+            names=(ANGLE, *NAMES),
+            start=(ANGLE_START, *NOMINAL),
+            lower={ANGLE: 0},
+            upper={ANGLE: 1},
+            vectorized=True,
+        )

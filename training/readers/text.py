@@ -22,14 +22,19 @@ TAIL_LINES, SUMMARY_LINES = 300, 10
 SUMMARY = re.compile(r"(?i)(totals?|sum|mean|average|median|std|stdev|sd|min|max):?")
 
 
-def read_text(layout: Layout, names: Sequence[str] | None, kind: str = "text table") -> Table:
-    """Every column, with no roles yet. `names` replace the header."""
+def read_text(
+    layout: Layout, names: Sequence[str] | None, kind: str = "text table", finished: bool = False
+) -> Table:
+    """Every column, with no roles yet. `names` replace the header.
+
+    With `finished`, no job is still writing the file, so its last line is never left out.
+    """
     path = layout.path
     if names is None and layout.header is None:
         raise InputError(f"{path}: {no_header(layout)}")
     header = given_names(layout.header if names is None else names, layout.width, path)
     columns = [name or f"column {i + 1}" for i, name in enumerate(header)]
-    rows, notes = _whole_rows(layout)
+    rows, notes = _whole_rows(layout, finished)
     titles = [line for line in layout.above[:-1] if not COMMENT.match(line.text)]
     if titles:
         notes.append(f"Skipped as titles in {path.name}: lines up to {titles[-1].number}.")
@@ -62,7 +67,7 @@ def no_header(layout: Layout) -> str:
     )
 
 
-def _whole_rows(layout: Layout) -> tuple[int, list[str]]:
+def _whole_rows(layout: Layout, finished: bool) -> tuple[int, list[str]]:
     """Count the rows, less a last one that a running or killed job left half written."""
     tail = deque(enumerate(layout.rows(), 1), maxlen=TAIL_LINES)
     for _, (number, text) in list(tail)[-SUMMARY_LINES:]:
@@ -78,7 +83,7 @@ def _whole_rows(layout: Layout) -> tuple[int, list[str]]:
         # The cut may lie inside the last number, which then has a form that no other has.
         forms = {_form(cells(line.text, layout.separator)[-1]) for _, line in tail}
         whole = not forms or _form(row[-1]) in forms
-    if whole:
+    if whole or finished:
         return count, []
     return count - 1, [
         f"Left out, as it looks half written: {layout.path.name}, line {last.number}."

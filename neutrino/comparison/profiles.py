@@ -90,7 +90,7 @@ class Profiler:
         raise NFConstraintError(f"the data do not constrain {name}: its profile does not rise")
 
     def _covariance(self, free: list[int]) -> Floats:
-        return np.linalg.inv(self._hessian[np.ix_(free, free)])
+        return np.asarray(np.linalg.inv(self._hessian[np.ix_(free, free)]), float)
 
     def _minimum(self, start: Floats, free: list[int]) -> tuple[Floats, float]:
         point = np.clip(start, *self._parameters.limits)
@@ -101,7 +101,9 @@ class Profiler:
             found = minimise(self._cost, point, self._parameters, free, covariance, TOLERANCE)
             point, slope = found.points, found.gradients
             ahead = np.where(slope > 0, *self._parameters.limits)
-            loose = [k for k in free if point[k] != ahead[k]]
+            # What a bound stops cannot fall by more than this.
+            gain = abs(ahead - point) * np.where(slope == 0, 1, abs(slope))
+            loose = [k for k in free if gain[k] > MAX_DISTANCE]
             if slope[loose] @ self._covariance(loose) @ slope[loose] / 2 < MAX_DISTANCE:
                 return point, float(found.values)
         raise NFConstraintError("a minimisation in the far-detector fit did not converge")

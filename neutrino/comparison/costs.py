@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import kl_div
 
 from nfconstraint.adapters.iminuit import NFConstraint
 from nfconstraint.arrays import Floats
@@ -90,3 +91,8 @@ def added(first: Cost, second: Cost) -> Cost:
         return one[0] + other[0], one[1] + other[1]
 
     return cost
+
+
+def poisson_chi2(counts: Floats, expected: Floats) -> Floats:
+    """-2 ln L, from 0 at a perfect fit, summed over the last axis."""
+    return 2 * kl_div(counts, expected).sum(axis=-1)
