@@ -1,6 +1,6 @@
 """What pyhf's optimisers must be told about a flow's parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,8 @@ from nfconstraint.adapters.pyhf_model import Model
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 
-# SLSQP takes widths to be of order one, as HistFactory's are. Far beyond this range it reports
-# success without having moved a wide parameter, which acts as if that had been fixed.
-ORDINARY_WIDTHS = (0.01, 3.0)
+# In σ: the step of a numerical gradient, as SLSQP takes it.
+STEP = 1.5e-8
 
 
 def minimize(
@@ -31,11 +30,9 @@ def minimize(
     """pyhf's `minimize`, within the flows' bounds whatever `par_bounds` says, and in fit units."""
     if isinstance(pdf, Model) and pdf.flows:
         fixed = dict(fixed_vals or ())
-        par_bounds, scale = list(par_bounds), np.ones(pdf.config.npars)
+        par_bounds = list(par_bounds)
         for term in pdf.constraint_model.flows:
             flow = term.flow
-            sigma = np.sqrt(np.diag(flow.covariance))
-            scale[term.columns] = sigma / np.clip(sigma, *ORDINARY_WIDTHS)
             limits = zip(flow.names, term.columns, *flow.model.parameters.limits, strict=True)
             for name, column, lower, upper in limits:
                 if not lower <= (start := fixed.get(column, init_pars[column])) <= upper:
@@ -47,17 +44,38 @@ def minimize(
                     max(par_bounds[column][0], lower),
                     min(par_bounds[column][1], upper),
                 )
-        if optimizer.name == "scipy" and (scale != 1).any():
-            scale = np.delete(scale, list(fixed)) if options.get("do_stitch") else scale
-            options["method"] = partial(_rescaled, options.get("method", "SLSQP"), scale)
+        if optimizer.name == "scipy":
+            method = options.get("method", "SLSQP")
+            basis = _basis(pdf, fixed, correlated=method == "SLSQP")
+            if options.get("do_stitch"):
+                basis = np.delete(np.delete(basis, list(fixed), axis=0), list(fixed), axis=1)
+            options["method"] = partial(_along_basis, method, basis)
     return stock(
         optimizer, objective, data, pdf, init_pars, par_bounds, fixed_vals, *args, **options
     )
 
 
-def _rescaled(
+def _basis(model: Model, fixed: Collection[int], correlated: bool) -> Floats:
+    """Directions, as columns, in which each flow is close to a unit Gaussian.
+
+    SLSQP expects that, since HistFactory's own terms are. Strong correlations cost it twenty times
+    the calls, and it reports success without having moved a very wide parameter.
+    """
+    basis = np.eye(model.config.npars)
+    for term in model.constraint_model.flows:
+        sigma = np.sqrt(np.diag(term.flow.covariance))
+        basis[term.columns, term.columns] = sigma
+        if correlated:
+            free = np.flatnonzero([column not in fixed for column in term.columns.tolist()])
+            correlation = (term.flow.covariance / np.outer(sigma, sigma))[np.ix_(free, free)]
+            block = np.ix_(term.columns[free], term.columns[free])
+            basis[block] = sigma[free, None] * np.linalg.cholesky(correlation)
+    return basis
+
+
+def _along_basis(
     method: Any,
-    scale: Floats,
+    basis: Floats,
     fun: Callable[[Floats], Any],
     x0: Floats,
     *,
@@ -67,27 +85,43 @@ def _rescaled(
     tol: float | None = None,
     **options: Any,
 ) -> Any:
-    """A method for `scipy.optimize.minimize` that runs `method` on `(x - x0) / scale`."""
+    """A method for `scipy.optimize.minimize` that moves `step` in `x0 + basis @ step`."""
     lower, upper = np.array(bounds, float).T
+    width = np.linalg.norm(basis, axis=1)
 
     def point(step: Floats) -> Floats:
-        return np.clip(x0 + step * scale, lower, upper)
+        return np.clip(x0 + basis @ step, lower, upper)
+
+    def gradient(step: Floats) -> Floats:
+        x = point(step)
+        if jac:
+            return jac(x) @ basis
+        # Along the parameters themselves, since only there can a step keep clear of the bounds.
+        small = np.maximum(STEP * width, 100 * np.spacing(abs(x)))
+        return optimize.approx_fprime(x, fun, np.where(x + small > upper, -small, small)) @ basis
 
     def in_steps(fixing: dict[str, Any]) -> dict[str, Any]:
-        per_step = np.abs(fixing["fun"](x0 + scale) - fixing["fun"](x0))
-        return fixing | {"fun": lambda step: fixing["fun"](x0 + step * scale) / per_step}
+        per_step = np.abs(fixing["fun"](x0 + width) - fixing["fun"](x0))
+        return fixing | {"fun": lambda step: fixing["fun"](x0 + basis @ step) / per_step}
 
+    # The bounds of a parameter that several directions move become linear constraints.
+    ends, mixed = (np.array([lower, upper]) - x0) / width, np.count_nonzero(basis, axis=1) > 1
+    limits: list[Any] = [in_steps(fixing) for fixing in constraints]
+    if (held := mixed & np.isfinite(ends).any(axis=0)).any():
+        limits.append(optimize.LinearConstraint((basis / width[:, None])[held], *ends[:, held]))
     result = optimize.minimize(
         lambda step: fun(point(step)),
         np.zeros(len(x0)),
         method=method,
-        jac=(lambda step: jac(point(step)) * scale) if jac else None,
-        bounds=optimize.Bounds((lower - x0) / scale, (upper - x0) / scale),
-        constraints=[in_steps(fixing) for fixing in constraints],
+        jac=gradient if jac or mixed.any() else None,
+        bounds=optimize.Bounds(*np.where(mixed, [[-np.inf], [np.inf]], ends)),
+        constraints=limits,
         tol=tol,
         options={
             k: v for k, v in options.items() if k not in ("args", "hess", "hessp", "callback")
         },
     )
-    result.x, result.jac = point(result.x), result.jac / scale
+    result.x = point(result.x)
+    if "jac" in result:
+        result.jac = np.linalg.solve(basis.T, result.jac)
     return result

@@ -332,3 +332,29 @@ def test_float32_is_refused(unit):
 def test_importing_leaves_the_precision_of_jax_alone():
     code = "import nfconstraint.adapters.pyhf, jax; assert not jax.config.jax_enable_x64"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("stitch", [False, True])
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_strong_correlations_cost_few_steps_even_with_a_bound_and_a_fixed_value(
+    tmp_path, backend, stitch
+):
+    rng, size = np.random.default_rng(0), 12
+    axes = np.linalg.qr(rng.normal(size=(size, size)))[0] * np.geomspace(1e-3, 1, size)
+    covariance, names = axes @ axes.T, [f"p{i}" for i in range(size)]
+    Flow.from_gaussian(np.zeros(size), covariance, names).save(tmp_path / "nd.nfm")
+    use(backend)
+    no_effect = modifier("p0", "normsys", {"hi": 1.0, "lo": 1.0})
+    workspace = Workspace(spec(no_effect, constraint()), tmp_path)
+    model = workspace.model()
+    columns = [model.config.par_names.index(name) for name in names]
+    start, bounds = model.config.suggested_init(), model.config.suggested_bounds()
+    fixed = [column == columns[3] for column in range(len(start))]
+    # With p3 fixed, p7 would lie at `unbounded`, and its bound stops it half-way.
+    start[columns[3]], unbounded = 0.3, 0.3 * covariance[3, 7] / covariance[3, 3]
+    bounds[columns[7]] = sorted([-unbounded, unbounded / 2])
+    options = {"do_stitch": stitch, "return_result_obj": True}
+    found, result = fit(workspace.data(model), model, start, bounds, fixed, **options)
+    held = np.linalg.solve(covariance[np.ix_([3, 7], [3, 7])], [0.3, unbounded / 2])
+    assert np.asarray(found)[columns] == pytest.approx(covariance[:, [3, 7]] @ held, abs=1e-4)
+    assert result.nit < 20
