@@ -8,7 +8,7 @@ import numpy as np
 from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
-from nfconstraint import sampling
+from nfconstraint import display, sampling
 from nfconstraint.adapters.auxiliary import expected_auxiliary
 from nfconstraint.adapters.evaluator import evaluator
 from nfconstraint.adapters.iminuit_fit import Fit
@@ -156,6 +156,10 @@ class NFConstraint(Cost):
 
     def __repr__(self) -> str:
         return f"NFConstraint({self._flow!r})"
+
+    def _repr_html_(self) -> str:
+        kind = "NFConstraint" if self._auxiliary is None else "NFConstraint with pseudo-data"
+        return display.flow_html(self._flow, kind)
 
     def _ndata(self) -> int:
         return self.npar

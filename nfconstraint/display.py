@@ -35,7 +35,7 @@ def flow_html(flow: "Flow", kind: str = "Flow") -> str:
         cells = f"<code>{html.escape(name)}</code>", *numbers, bounds_text(flow.model.parameters, i)
         rows.append(f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
     return (
-        f"<div><b>{html.escape(kind)}</b> of {size:,} parameter{'s' * (size > 1)}. "
+        f"<div><b>{html.escape(kind)}</b>: {size:,} parameter{'s' * (size > 1)}. "
         f"{_quality(flow)}<details{' open' * (size <= MOST_ROWS)}><summary>Parameters</summary>"
         '<div style="max-height:30em;overflow:auto"><table><thead><tr><th>Name</th>'
         "<th>Best fit</th><th>Error</th><th>Bounds</th></tr></thead>"

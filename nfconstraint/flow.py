@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from nfconstraint import sampling, storage
+from nfconstraint import display, sampling, storage
 from nfconstraint.arrays import Floats, keep_freed_memory
 from nfconstraint.devices import find_device
 from nfconstraint.document import About, Validation
@@ -212,6 +212,9 @@ class Flow:
         ress = self.validation.ress if self.validation else None
         quality = "" if ress is None else f", rESS {ress:.1%}"
         return f"<Flow of {len(self.names)} parameters{quality}>"
+
+    def _repr_html_(self) -> str:
+        return display.flow_html(self)
 
 
 def load(path: PathLike) -> Flow:
