@@ -35,18 +35,19 @@ class Parts:
             _Step(layer, with_prefix(density.weights, prefix))
             for prefix, layer in density.architecture.layers()
         ]
-        start = next((i for i, s in enumerate(steps) if not isinstance(s.layer, Asinh | Logit)), 0)
+        start = next((i for i, step in enumerate(steps) if isinstance(step.layer, Affine)), 0)
         middle = steps[start : start + len(MIDDLE)]
         self.later_steps = steps[start + len(MIDDLE) :]
         require(
             not others
             and start > 0
+            and isinstance(steps[start - 1].layer, Asinh | Logit)
             and tuple(type(step.layer) for step in middle) == MIDDLE
             and self.order[:nuisances] + self.order[last:] == (*range(nuisances), last)
             and all(step.layer.moved == (last,) for step in [steps[start - 1], *middle[2:]]),
             "its layers are not those of an event density",
         )
-        *self.bounds, self.energy_bound = steps[:start]
+        *self.first_steps, self.energy_bound = steps[:start]
         self.affine, self.triangular, self.coupling, self.tails, self.spline = middle
 
     def converted(self, convert: Callable[[Floats], Array]) -> "Parts":
@@ -77,8 +78,9 @@ class Conditional:
         """`known` has a row for each event: the nuisance parameters, then the observables."""
         self._parts, xp = parts, namespace(known)
         x = xp.take(known, constant(parts.order[:-1], known), axis=1)
-        x, stretch = _through(parts.bounds, join(x, xp.zeros_like(x[:, :1])))
-        x, _ = _through([parts.affine, parts.triangular], x)
+        x, stretch = _through(parts.first_steps, join(x, zero := xp.zeros_like(x[:, :1])))
+        self._carried = -x[:, -1:]  # by the muon, if the flow models the energy transfer
+        x, _ = _through([parts.affine, parts.triangular], join(x[:, :-1], zero))
         log_slopes = parts.log_slopes()
 
         # The whitening and the coupling together shift and scale the energy's logarithm.
@@ -91,8 +93,8 @@ class Conditional:
         own = slice(parts.nuisances, -1)
         self.observable_scores: Array = z[:, own]
         """The observables in the latent space, in the order of the flow's coordinates."""
-        constants = xp.sum(log_slopes[own]) - parts.density.architecture.log_mass
-        self.log_marginal: Array = _log_normal(z[:, own]) + stretch + shaping + constants
+        stretch = stretch + xp.sum(log_slopes[own])
+        self.log_marginal: Array = _log_normal(z[:, own]) + stretch + shaping
         """ln q(observables | nuisance parameters), (N,)."""
 
     def energies(self, scores: Array) -> Array:
@@ -101,7 +103,7 @@ class Conditional:
         (y,) = _by_column(lambda z: (self._spline.inverse(z),), self._table(scores))
         y = self._centre + self._scale * _undo(parts.tails, y)
         # No event shaped the farthest tails, and an oscillation's phase is boundless at zero.
-        return xp.clip(_undo(parts.energy_bound, y), *parts.energy_support)
+        return xp.clip(self._carried + _undo(parts.energy_bound, y), *parts.energy_support)
 
     def scores(self, energies: Array) -> Array:
         return self._forward(energies)[0]
@@ -112,7 +114,7 @@ class Conditional:
         return _log_normal(z[:, :, None]) + log_slope
 
     def _forward(self, energies: Array) -> tuple[Array, Array]:
-        y, stretch = _apply(self._parts.energy_bound, self._table(energies))
+        y, stretch = _apply(self._parts.energy_bound, self._table(energies) - self._carried)
         y, squeeze = _apply(self._parts.tails, (y - self._centre) / self._scale)
         z, shaping = _by_column(self._spline.forward, y)
         return z, stretch + squeeze + shaping - namespace(z).log(self._scale)

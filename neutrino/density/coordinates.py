@@ -14,6 +14,7 @@ from nfconstraint.neutrino.simulation.columns import ROUNDING
 from nfconstraint.parameters import Parameters
 from nfconstraint.training.learning.blueprint import Stack
 
+MUON_ENERGIES = ("p_mu", "E_mu")
 # The most that a bound is softened, as a share of the typical event's distance from it.
 MAX_SOFTENING = 1e-3
 MIN_SOFTENING = 1e-6
@@ -36,29 +37,22 @@ class Coordinates:
         one_sided = np.isinf(parameters.upper - parameters.lower)
         observables = sorted(range(nuisances, last), key=lambda i: bool(one_sided[i]))
         self.order = (*range(nuisances), *observables, last)
+        x, names = points[:, self.order], [parameters.names[i] for i in self.order]
+        bounds = [
+            _unbinding(place, x[:, place], parameters.lower[i], parameters.upper[i])
+            for place, i in enumerate(self.order)
+        ]
         self.stack: Stack = []
-        for place, i in enumerate(self.order):
-            self.stack += _unbinding(place, points[:, i], parameters.lower[i], parameters.upper[i])
-        self._unbinding = list(self.stack)
+        if muon := [names.index(name) for name in MUON_ENERGIES if name in names[nuisances:last]]:
+            self.stack, bounds[last] = _energy_transfer(x, muon[0])
+        self.stack += [step for steps in bounds for step in steps]
         self.stack += self._whitening(self.to_working(points), weights)
 
     def to_working(self, points: Floats) -> Floats:
-        return _through(self.stack, points[:, self.order])
-
-    def support(self, points: Floats) -> Floats:
-        """The least and the most of each column that more events could plausibly reach, (2, D).
-
-        The outermost events show how fast each tail falls, be it a sharp cut or a power law.
-        """
-        ends = [np.partition(column, [OUTERMOST, -OUTERMOST - 1]) for column in points.T]
-        tails = [np.sort([c[rows] for c in ends]).T for rows in np.s_[:OUTERMOST, -OUTERMOST:]]
-        low, high = (_through(self._unbinding, tail[:, self.order]) for tail in tails)
-        reach = np.array([low[0], high[-1]])
-        reach += DECAY_LENGTHS * np.array([low.mean(0) - low[-1], high.mean(0) - high[0]])
-        reach += MIN_MARGIN * np.outer([-1, 1], high[-1] - low[0])
-        for layer, weights in self._unbinding:
-            reach = layer.inverse(weights, reach)
-        return np.clip(reach[:, np.argsort(self.order)], *tolerant_bounds(self.parameters))
+        x = points[:, self.order]
+        for layer, weights in self.stack:
+            x, _ = layer.forward(weights, x)
+        return x
 
     def _whitening(self, x: Floats, weights: Floats) -> Stack:
         covariance = np.cov(x.T, aweights=weights)
@@ -74,15 +68,41 @@ class Coordinates:
         ]
 
 
-def tolerant_bounds(parameters: Parameters) -> tuple[Floats, Floats]:
-    lower, upper = parameters.lower, parameters.upper
+def with_rounding(lower: float, upper: float) -> tuple[float, float]:
     return lower - ROUNDING * abs(lower), upper + ROUNDING * abs(upper)
 
 
-def _through(stack: Stack, x: Floats) -> Floats:
-    for layer, weights in stack:
-        x, _ = layer.forward(weights, x)
-    return x
+def support(values: Floats, lower: float, upper: float) -> Floats:
+    """The least and the most that a column of many more events could plausibly hold.
+
+    The outermost events show how fast each tail falls, be it a sharp cut or a power law.
+    """
+    values = np.partition(values, [OUTERMOST, -OUTERMOST])
+    tails = np.sort(np.r_[values[:OUTERMOST], values[-OUTERMOST:]])[:, None]
+    unbinding = _unbinding(0, values, lower, upper)
+    for layer, weights in unbinding:
+        tails, _ = layer.forward(weights, tails)
+    low, high = np.split(tails, 2)
+    decay = np.array([low.mean() - low[-1], high.mean() - high[0]])
+    reach = tails[[0, -1]] + DECAY_LENGTHS * decay + MIN_MARGIN * np.ptp(tails) * np.c_[[-1, 1]]
+    for layer, weights in unbinding:
+        reach = layer.inverse(weights, reach)
+    return np.clip(reach[:, 0], *with_rounding(lower, upper))
+
+
+def _energy_transfer(x: Floats, muon: int) -> tuple[Stack, Stack]:
+    """Put the logarithm of what the muon does not carry in place of the energy.
+
+    A forward muon fixes the energy a hundred times better than a backward one. In the transfer
+    their widths are alike, so that the gradients of the one do not drown those of the other.
+    """
+    last, matrix = x.shape[1] - 1, np.eye(x.shape[1])
+    matrix[muon, last] = -1.0
+    transfer = x @ matrix[:, last]
+    # A measured momentum can exceed the energy. The scale is linear as far as that goes.
+    width = max(MAX_SOFTENING * x[:, last].min(), -2 * np.quantile(transfer, 0.001))
+    scale = {"centre": np.zeros(1), "width": np.array([width])}
+    return [(Triangular(start=0), {"matrix": matrix})], [(Asinh(moved=(last,)), scale)]
 
 
 def _unbinding(place: int, values: Floats, lower: float, upper: float) -> Stack:
@@ -91,7 +111,7 @@ def _unbinding(place: int, values: Floats, lower: float, upper: float) -> Stack:
         return []
     distances = np.min([abs(values - end) for end in ends], axis=0)
     # Rounding puts some events on a bound. This width keeps them next to the others.
-    limits = np.median(distances) * np.array([MIN_SOFTENING, MAX_SOFTENING])
+    limits = np.median(distances[distances > 0]) * np.array([MIN_SOFTENING, MAX_SOFTENING])
     width = np.clip(distances[distances > 0].min(), *limits)
     if len(ends) == 2:
         interval = {"lower": np.array([lower]), "upper": np.array([upper])}

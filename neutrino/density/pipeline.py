@@ -52,7 +52,7 @@ def fit_density(
         steps: The length of training. By default it grows with the number of events.
     """
     from nfconstraint.assembly import assemble
-    from nfconstraint.neutrino.density.coordinates import Coordinates
+    from nfconstraint.neutrino.density.coordinates import Coordinates, support
     from nfconstraint.neutrino.density.family import EventFamily
     from nfconstraint.neutrino.density.fitting import maximise, sizes_for, steps_for
     from nfconstraint.training.progress import Display
@@ -83,9 +83,9 @@ def fit_density(
             lambda f: display.training(f, None),
         )
     seen = np.vstack([fitted.points, apart.points])
-    support = coordinates.support(seen)
-    support[0, -1] = max(support[0, -1], seen[:, -1].min() / 2)
-    parts = Parts(density, count, tuple(support[:, -1]))
+    reach = np.transpose(list(map(support, seen.T, parameters.lower, parameters.upper)))
+    reach[0, -1] = max(reach[0, -1], seen[:, -1].min() / 2)
+    parts = Parts(density, count, tuple(reach[:, -1]))
     blocks = np.array_split(survey.points[:, :-1], 50)
     score = max(abs(Conditional(parts, block).observable_scores).max() for block in blocks)
     description = Description(
@@ -93,7 +93,7 @@ def fit_density(
         log_rate=log_rate,
         total=total,
         simulated=np.transpose([seen.min(axis=0), seen.max(axis=0)]).tolist(),
-        support=support.T.tolist(),
+        support=reach.T.tolist(),
         max_score=max(MIN_MAX_SCORE, score + SCORE_MARGIN),
         curve=tuple(curve),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
-from nfconstraint.neutrino.density.coordinates import tolerant_bounds
+from nfconstraint.neutrino.density.coordinates import with_rounding
 from nfconstraint.neutrino.density.keys import row_keys
 from nfconstraint.neutrino.simulation import Events
 from nfconstraint.neutrino.simulation.columns import refuse
@@ -22,7 +22,7 @@ PHYSICAL_BOUNDS = {
     "Q2": (0.0, np.inf),
 }
 MIN_EVENTS, MAX_OBSERVABLES, MAX_NUISANCES = 200, 32, 200
-HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 30_000
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 10_000
 # More than this share of the events at one value is no rounding of a continuous variable.
 MAX_PILE, PILE_ROWS = 0.2, 100_000
 
@@ -73,10 +73,11 @@ def checked_sample(events: Events, parameters: Parameters, nuisances: int) -> Sa
     if np.count_nonzero(sample.weights) < MIN_EVENTS:
         count = np.count_nonzero(sample.weights)
         raise InputError(f"a density needs at least {MIN_EVENTS} events, but has {count}")
-    some, (least, most) = sample.at_most(PILE_ROWS), tolerant_bounds(parameters)
+    some = sample.at_most(PILE_ROWS)
     for i, (name, column) in enumerate(zip(parameters.names, sample.points.T, strict=True)):
         bounds = f"from {parameters.lower[i]:g} to {parameters.upper[i]:g}"
-        refuse((column < least[i]) | (column > most[i]), column, f"{name!r} must lie {bounds}")
+        least, most = with_rounding(parameters.lower[i], parameters.upper[i])
+        refuse((column < least) | (column > most), column, f"{name!r} must lie {bounds}")
         values, counts = np.unique(some.points[:, i], return_counts=True)
         if counts.max() > len(some) * MAX_PILE and (i >= nuisances or len(values) == 1):
             raise InputError(
