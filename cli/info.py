@@ -11,6 +11,7 @@ from nfconstraint import Flow, load
 from nfconstraint.cli.arguments import option_groups, refuse_options
 from nfconstraint.cli.reading import Reading, is_model
 from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.display import bounds_text, rounded
 from nfconstraint.document import Validation
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters
@@ -65,7 +66,10 @@ def _show_model(flow: Flow, as_json: bool) -> None:
         return
     print(f"Parameters ({len(flow.names)})")
     header = ["Name", "Best fit", "Error", "Bounds", "Prior" if flow.prior else ""]
-    rows = [_parameter_row(parameter, summary["prior"]) for parameter in summary["parameters"]]
+    rows = [
+        _parameter_row(own, bounds_text(flow.model.parameters, i), summary["prior"])
+        for i, own in enumerate(summary["parameters"])
+    ]
     print_columns([header, *rows], indent=2)
     print()
     print_validation(flow.validation)
@@ -104,8 +108,13 @@ def _show_chain(chain: "Chain", as_json: bool) -> None:
     print(printable(f"{chain.source}, with {chain.rows:,} rows in {count}"))
     print(f"\nParameters ({len(parameters)})")
     rows = [
-        [own["name"], *_rounded(own["mean"], own["width"]), _bounds(own), f"{effective:,.0f}"]
-        for own, effective in zip(parameters, found.effective, strict=True)
+        [
+            own["name"],
+            *rounded(own["mean"], own["width"]),
+            bounds_text(found.parameters, i),
+            f"{effective:,.0f}",
+        ]
+        for i, (own, effective) in enumerate(zip(parameters, found.effective, strict=True))
     ]
     print_columns([["Name", "Mean", "Width", "Bounds", "Effective samples"], *rows], indent=2)
     print_notes(notes)
@@ -176,27 +185,14 @@ def _limits(parameters: Parameters, i: int) -> dict[str, Any]:
     }
 
 
-def _bounds(parameter: dict[str, Any]) -> str:
-    lower, upper = parameter["lower"], parameter["upper"]
-    if lower is None:
-        bounds = "none" if upper is None else f"≤ {upper:g}"
-    else:
-        bounds = f"≥ {lower:g}" if upper is None else f"{lower:g} to {upper:g}"
-    return f"{bounds}, periodic" if parameter["periodic"] else bounds
-
-
-def _parameter_row(parameter: dict[str, Any], priors: dict[str, Any] | None) -> list[str]:
+def _parameter_row(
+    parameter: dict[str, Any], bounds: str, priors: dict[str, Any] | None
+) -> list[str]:
     prior = "" if priors is None else "flat"
     if priors and (own := priors.get(parameter["name"])):
-        prior = " ± ".join(_rounded(own["mean"], own["error"]))
-    best_fit, error = _rounded(parameter["best_fit"], parameter["error"])
-    return [parameter["name"], best_fit, error, _bounds(parameter), prior]
-
-
-def _rounded(value: float, error: float) -> tuple[str, str]:
-    """Both to the error's third significant digit."""
-    decimals = 2 - math.floor(math.log10(error or 1))
-    return f"{round(value, decimals) + 0.0:.15g}", f"{error:.3g}"
+        prior = " ± ".join(rounded(own["mean"], own["error"]))
+    best_fit, error = rounded(parameter["best_fit"], parameter["error"])
+    return [parameter["name"], best_fit, error, bounds, prior]
 
 
 def _as_text(value: Any) -> str:

@@ -37,7 +37,7 @@ class PythonSource:
     function: str
     file: Path | None = None
 
-    def _found(self) -> Any:
+    def found(self) -> Any:
         # Workers inherit the search path, and so can import the module under the same name.
         folders = [self.file.parent, Path.cwd()] if self.file else [Path.cwd()]
         sys.path[:0] = map(str, folders)
@@ -55,14 +55,14 @@ class PythonSource:
         """The function itself, for each worker to call."""
         from nfconstraint.training import Target
 
-        if isinstance(found := self._found(), Target) or not callable(found):
+        if isinstance(found := self.found(), Target) or not callable(found):
             raise InputError(f"--factory needs a function, which {self.function} is not")
         return found
 
     def target(self) -> "Target":
         from nfconstraint.training import Target
 
-        found = self._found()
+        found = self.found()
         if callable(found) and not isinstance(found, Target):
             with _users_code(f"calling {self.function}()"):
                 found = found()

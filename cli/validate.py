@@ -23,7 +23,7 @@ from nfconstraint.cli.terminal import printable
 from nfconstraint.errors import InputError
 
 if TYPE_CHECKING:
-    from nfconstraint.report import Observable
+    from nfconstraint.report import MarkovChain, Observable
     from nfconstraint.training.chain import Chain
 
 
@@ -43,7 +43,7 @@ class Checking:
         _option("N", "the most calls in all. The checks' default is 20,000.", parser=whole_number),
     ] = None
     min_ress: Annotated[
-        float | None, _option("X", "the least rESS that passes (default 0.5).", min=0, max=1)
+        float | None, _option("X", "the least rESS that passes (default 0.5).", min=0, max=0.999)
     ] = None
     make_reference: Annotated[
         Sampler | None,
@@ -81,6 +81,21 @@ class Checking:
                 f"steps, and at least {pipeline.MIN_CALLS} calls for the checks"
             )
         return total - steps, steps
+
+    def made_reference(
+        self, flow: Flow, target: Any, steps: int, options: dict[str, Any]
+    ) -> "MarkovChain | None":
+        from nfconstraint.report import chains
+
+        if self.make_reference is None:
+            return None
+        if self.save_reference:
+            chains.check_chain_path(self.save_reference)
+        run = chains.flow_metropolis if self.make_reference == Sampler.FLOW else chains.metropolis
+        chain = run(flow, target, steps, **options)
+        if self.save_reference:
+            chain.save(self.save_reference)
+        return chain
 
 
 @option_groups
@@ -127,58 +142,34 @@ def validate(
     The exit status is 0 if the model passes, 3 if it fails, 4 if there is too little evidence, and
     1 or 2 if the comparison could not be made.
     """
-    from nfconstraint import report
-    from nfconstraint.report import chains, pipeline, result
+    from nfconstraint.report import pipeline, result
 
-    flow = load(model)
-    source, files = _sorted(
-        [*(sources or []), *filter(None, [likelihood]), *(reference or [])], checking
-    )
-    page, numbers = result.destinations(output)
-    calls, steps = checking.budgets(len(flow.names))
-    if checking.save_reference:
-        chains.check_chain_path(checking.save_reference)
-    for file in [model, *files, source and source.file]:
-        for written in page, numbers:
-            check_output(written, file)
     # Whatever can be refused is refused before the first call.
+    flow, texts = load(model), [*(sources or []), *filter(None, [likelihood]), *(reference or [])]
+    source, files = _sorted(texts, checking)
+    page, numbers = result.destinations(output)
+    for file in [model, *files]:
+        check_output(page, file)
+    calls, steps = checking.budgets(len(flow.names))
     observables = [_observable(text) for text in prediction or []]
     pipeline.checked_predictors(flow, observables, throws)
     pipeline.shown_positions(flow, show)
     chain: Any = _read(files, reading, checking)
-    target, workers = (
-        None,
-        Calling(workers=checking.workers, scheduler=checking.scheduler).arguments(),
-    )
-    if source:
-        target = _target(source, checking)
-        print(
-            f"Calling the likelihood at most {calls + steps:,} times", file=sys.stderr, flush=True
-        )
-    if target and checking.make_reference:
-        run = (
-            report.flow_metropolis if checking.make_reference == Sampler.FLOW else report.metropolis
-        )
-        chain = run(flow, target, steps, seed=seed, **workers)
-        if checking.save_reference:
-            chain.save(checking.save_reference)
-    least = {} if checking.min_ress is None else {"min_ress": checking.min_ress}
-    found = report.validate(
-        flow,
-        target,
-        chain,
-        observables,
-        parameters=show,
-        max_calls=calls,
-        throws=throws,
-        seed=seed,
-        **least,
-        **workers,
-    )
-    found.save(output, title=f"Validation of {model.name}")
-    print(*map(printable, str(found.verdict).splitlines()), sep="\n")
+
+    options = Calling(workers=checking.workers, scheduler=checking.scheduler).arguments()
+    options["seed"] = seed
+    target = _target(source, checking) if source else None
+    if target is not None:
+        print(f"Calling the likelihood at most {calls + steps:,} times", file=sys.stderr)
+        chain = chain or checking.made_reference(flow, target, steps, options)
+    options |= {"parameters": show, "max_calls": calls, "throws": throws}
+    if checking.min_ress is not None:
+        options["min_ress"] = checking.min_ress
+    report = pipeline.validate(flow, target, chain, observables, **options)
+    report.save(page, title=f"Validation of {model.name}")
+    print(*map(printable, str(report.verdict).splitlines()), sep="\n")
     print(printable(f"Wrote {page} and {numbers}"))
-    raise typer.Exit(found.verdict.exit_status)
+    raise typer.Exit(report.verdict.exit_status)
 
 
 def _sorted(
@@ -224,5 +215,5 @@ def _observable(text: str) -> "Observable":
     source = parse_sources([text], None) if ":" in text else None
     if not isinstance(source, PythonSource):
         raise InputError(f"--prediction takes module:function or file.py:function, not {text!r}")
-    found = source._found()
+    found = source.found()
     return found if isinstance(found, Observable) else Observable(found, title=source.function)

@@ -9,13 +9,15 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
-from nfconstraint.parameters import quote_names, suggestion
+from nfconstraint.parameters import Parameters, quote_names, suggestion
+from nfconstraint.report.reference import unwrapped
 from nfconstraint.training.calling.faults import MAX_FAILED_MASS
 from nfconstraint.training.calling.pools import open_pool
 from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.progress import Display
 from nfconstraint.training.rows import Rows, Status, failed
 from nfconstraint.training.search.climbing import DIFFERENCE_STEP, starting_cost
+from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.target import Source, Target
 
 LOAD_TIMEOUT = 3600.0
@@ -25,18 +27,19 @@ ROWS_AT_ONCE = 2048
 class Calls:
     def __init__(self, flow: Flow, target: Target, workers: Workers, display: Display) -> None:
         _check_names(flow.names, target.names)
-        self.workers, self.display, self._failures, self._raised = workers, display, 0, 0
+        self.workers, self.display, self.failures, self._raised = workers, display, 0, 0
         self._ours = ours = target.parameters.positions(flow.names)
         self._theirs = np.argsort(ours)
-        self.parameters = target.parameters.subset(ours)
+        given = target.parameters.subset(ours)
+        self.parameters, middle = _with_angles_of(flow, given)
         """With the likelihood's bounds, which need not be the model's."""
-        self.starts = target.start[:, ours]
-        self.best_fit = None if target.best_fit is None else target.best_fit[ours]
-        given = target.covariance
-        self.covariance = None if given is None else given[np.ix_(ours, ours)]
-        sigma = np.sqrt(np.diag(flow.covariance))
-        precision = np.linalg.inv(flow.covariance / np.outer(sigma, sigma))
-        self.widths = sigma / np.sqrt(np.diag(precision))
+        self.starts = unwrapped(given, middle, target.start[:, ours])
+        self.best_fit = target.best_fit
+        if target.best_fit is not None:
+            self.best_fit = unwrapped(given, middle, target.best_fit[ours])
+        known = target.covariance
+        self.covariance = None if known is None else known[np.ix_(ours, ours)]
+        self.widths = conditional_sigma(flow)
         """Each parameter's error in the model, with the others fixed."""
         # A likelihood that works nowhere must stop the run, and not count against the model.
         starting_cost(workers, target.start[0] if target.best_fit is None else target.best_fit)
@@ -48,10 +51,10 @@ class Calls:
 
     def notes(self) -> list[str]:
         note = (
-            f"The likelihood gave NaN or failed at {self._failures:,} points, where it was taken "
+            f"The likelihood gave NaN or failed at {self.failures:,} points, where it was taken "
             "as zero. Points far from the best fit often do that."
         )
-        return [note] if self._failures else []
+        return [note] if self.failures else []
 
     def log_likelihood(self, points: Floats) -> Floats:
         """NaN where the function gave NaN or failed."""
@@ -91,14 +94,15 @@ class Calls:
         if len(points) > workers.calls_left:
             raise workers.out_of_calls()
         for start in range(0, len(points), ROWS_AT_ONCE):
-            part = points[start : start + ROWS_AT_ONCE]
+            part = self.parameters.wrap(points[start : start + ROWS_AT_ONCE])
+            part[~self.parameters.contains(part)] = np.inf  # which costs no call
             rows = workers.rows(len(part))
             rows["point"], rows["has_gradient"] = part[:, self._theirs], gradients
             workers.dispatcher.submit(rows.copy())
             while workers.dispatcher.outstanding:
                 found, places = workers.receive(block=True)
                 rows[places] = found
-            self._failures += int(failed(rows).sum())
+            self.failures += int(failed(rows).sum())
             self._raised += int(np.sum(rows["status"] >= Status.EXCEPTION))
             yield rows
 
@@ -125,6 +129,24 @@ def open_calls(
         counted = Workers(target.likelihood, pool, budget, show)
         with counted.exploring():
             yield Calls(flow, target, counted, display)
+
+
+def conditional_sigma(flow: Flow) -> Floats:
+    return Peak(flow.mode, 0.0, flow.covariance).conditional_sigma
+
+
+def _with_angles_of(flow: Flow, given: Parameters) -> tuple[Parameters, Floats]:
+    """The likelihood's ranges, and their middles where it is periodic.
+
+    Angles are the model's. One that only the likelihood has is cut to the turn that the model
+    covers, so that no point counts twice.
+    """
+    own, half = flow.model.parameters, given.period / 2
+    with np.errstate(invalid="ignore", over="ignore"):
+        middle = np.where(own.upper - own.lower < 4 * half, (own.lower + own.upper) / 2, flow.mode)
+    ends = np.where(given.is_periodic, [middle - half, middle + half], [given.lower, given.upper])
+    lower, upper = np.where(own.is_periodic, [own.lower, own.upper], ends)
+    return Parameters(own.names, lower, upper, own.periodic), middle
 
 
 def _check_names(model: tuple[str, ...], likelihood: tuple[str, ...]) -> None:

@@ -40,6 +40,8 @@ class MarkovChain:
     method: str
     acceptance: float
     calls: int
+    failures: int
+    """The calls that gave NaN or failed. Those proposals were rejected."""
     log_weights: Floats | None = field(default=None, repr=False)
     """ln(L/q) at the proposals that were the flow's own draws."""
 
@@ -73,7 +75,8 @@ class MarkovChain:
             self.points, own.names, None, self.log_likelihood, own.lower, own.upper, own.periodic
         )
         source = f"{self.method}, {self.calls:,} calls, {self.acceptance:.1%} accepted"
-        return replace(chain, source=source)
+        note = f"The likelihood gave NaN or failed at {self.failures:,} proposals of the chain."
+        return replace(chain, source=source, notes=(note,) if self.failures else ())
 
     def save(self, path: PathLike) -> None:
         """Write a `.npz` file that `read_chain` opens."""
@@ -223,5 +226,5 @@ class _Trace:
 
     def chain(self, calls: Calls, method: str, acceptance: float) -> MarkovChain:
         points = calls.parameters.wrap(self._points)
-        count = calls.workers.calls
-        return MarkovChain(calls.parameters, points, self._values, method, acceptance, count)
+        counts = calls.workers.calls, calls.failures
+        return MarkovChain(calls.parameters, points, self._values, method, acceptance, *counts)

@@ -8,9 +8,10 @@ from scipy import linalg, special
 from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
 from nfconstraint.report.judging import Tolerance, judge
+from nfconstraint.report.modes import MODE_CHI2, MODE_SHARE
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.statistics import SIGMAS, Correlations, Means, Pair, Shares, Widths
-from nfconstraint.report.verdict import Check, Evidence
+from nfconstraint.report.verdict import Check, Evidence, Outcome
 
 MEAN = Tolerance(0.1, 0.3, "0.1σ")
 WIDTH = Tolerance(0.05, 0.2, "5%")
@@ -61,6 +62,28 @@ def combination_checks(flow: Flow, model: Sample, chain: Sample) -> list[Check]:
         judge("Widths of combinations", Evidence.CHAIN, Widths(pair), COMBINED_WIDTH),
     ]
     return [replace(check, parameters=()) for check in checks]
+
+
+def stuck_chain_checks(flow: Flow, pair: Pair, values: Floats | None) -> list[Check]:
+    """Chains that stay in separate modes never converge, but their ln L shows which matter."""
+    model, chain = pair.model, pair.reference
+    low, high = model.points.min(axis=0) - model.std, model.points.max(axis=0) + model.std
+    outside = (chain.points < low) | (chain.points > high)
+    away = outside.any(axis=1)
+    if not MODE_SHARE < (share := chain.weights[away].sum()) < 1 - MODE_SHARE:
+        return []
+    name = flow.names[i := int((chain.weights @ outside).argmax())]
+    finding = (
+        f"The chain spends {share:.0%} of its steps near {name!r} = "
+        f"{np.median(chain.points[outside[:, i], i]):.4g}, beyond all the model's throws."
+    )
+    outcome, remark = Outcome.DOUBT, "Either the model lacks a mode, or the chain is stuck."
+    if values is not None:
+        there, here = (np.average(values[r], weights=chain.weights[r]) for r in (away, ~away))
+        if 2 * (here - there) < MODE_CHI2:
+            outcome, remark = Outcome.FAIL, "Its ln L is high there, so the model lacks a mode."
+    check = Check("Other modes", Evidence.CHAIN, outcome, finding, "", parameters=(name,))
+    return [replace(check, remark=remark)]
 
 
 def non_gaussianity(pair: Pair, gaussian: Sample) -> Floats:

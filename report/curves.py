@@ -9,7 +9,7 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
 from nfconstraint.parameters import Parameters
-from nfconstraint.report.calls import Calls
+from nfconstraint.report.calls import Calls, conditional_sigma
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.verdict import Check, Evidence, Outcome
 from nfconstraint.reshape.cost import FEW_ROWS, WIDE, Cost, batched, compiled
@@ -17,11 +17,13 @@ from nfconstraint.reshape.minimise import minimise
 
 SIDE = 12
 """The points on each side of the best fit."""
-CALLS_PER_PARAMETER = 2 * (2 * SIDE + 1)
+CALLS_PER_PARAMETER = 2 * (2 * SIDE + 3)
 REACH = 5.3
-COARSE = np.array([0.0, 0.5, 1.0, 2.0, 3.5, 5.5, 8.0, 12.0, 18.0, 27.0, 40.0])
+COARSE, NEAR = np.array([0.0, 1.0, 2.5, 4.5, 6.0, 8.0, 12.0, 18.0, 27.0, 40.0]), 6
+"""The distances in σ at which to look for that height, and how many are tried first."""
 JUDGED_SIGMAS, TOLERANCE = 3.0, 0.4
-SETTLED = 1e-3
+PAST_BOUND = 0.1
+SETTLED = 0.005
 FEWEST_STEPS = 4
 
 Path = Callable[[Floats], tuple[Floats, Floats]]
@@ -59,8 +61,7 @@ def model_curves(
     costs = [compiled(model.model.density) for model in (flow, gaussian)]
     if len(flow.names) >= WIDE:  # a curve's few points would be padded to a large block
         costs = [batched(cost, FEW_ROWS) for cost in costs]
-    sigma = np.sqrt(np.diag(flow.covariance))
-    alone = sigma / np.sqrt(np.diag(np.linalg.inv(flow.covariance / np.outer(sigma, sigma))))
+    sigma, alone = np.sqrt(np.diag(flow.covariance)), conditional_sigma(flow)
     scans, profiles = [], []
     for i in positions:
         own, plain = (partial(_scan, model, i) for model in (flow, gaussian))
@@ -75,7 +76,6 @@ def with_likelihood(
     flow: Flow, calls: Calls, scans: list[Curve], profiles: list[Curve]
 ) -> tuple[list[Curve], list[Curve]]:
     """Along the flow's paths, and then minimised over the other parameters while calls last."""
-    calls.display.stage("Scans and profiles")
     scans, profiles = (
         [replace(c, likelihood=_chi2(-calls.log_likelihood(c.points))) for c in curves]
         for curves in (scans, profiles)
@@ -100,8 +100,8 @@ def curve_check(scans: list[Curve], profiles: list[Curve]) -> Check:
     assert curve.likelihood is not None
     error = abs(curve.errors[at := int(abs(curve.errors).argmax())])
     finding = (
-        f"In the {kind} of {curve.name!r}, at {curve.values[at]:.5g}, the model has "
-        f"{np.sqrt(curve.flow[at]):.2f}σ and the likelihood {np.sqrt(curve.likelihood[at]):.2f}σ."
+        f"In the {kind} of {curve.name!r}, at {curve.values[at]:.5g}, the model is "
+        f"{_height(curve.flow[at])} and the likelihood {_height(curve.likelihood[at])}."
     )
     outcome = Outcome.PASS if error <= TOLERANCE else Outcome.FAIL
     tolerance = f"{TOLERANCE:g}σ, out to {JUDGED_SIGMAS:g}σ"
@@ -111,6 +111,10 @@ def curve_check(scans: list[Curve], profiles: list[Curve]) -> Check:
     )
 
 
+def _height(chi2: float) -> str:
+    return f"at {np.sqrt(chi2):.2f}σ" if np.isfinite(chi2) else "at zero density"
+
+
 def _curve(flow: Flow, i: int, sigma: float, own: Path, plain: Path) -> Curve:
     centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
     half = parameters.period[i] / 2
@@ -118,18 +122,31 @@ def _curve(flow: Flow, i: int, sigma: float, own: Path, plain: Path) -> Curve:
     signs = np.array([[-1.0], [1.0]])
     distances = np.minimum(sigma * COARSE, np.array(room)[:, None])
     inside = partial(np.clip, min=parameters.limits[0][i], max=parameters.limits[1][i])
-    costs = own(inside(centre + signs * distances).ravel())[1].reshape(2, -1)
-    heights = np.sqrt(np.clip(2 * (costs - top), 0, 1e6))
+    # Far points are slow to minimise, so a model of one mode gets them only if it needs them.
+    for count in (
+        (NEAR, len(COARSE)) if len(flow.model.architecture.components) == 1 else (len(COARSE),)
+    ):
+        costs = own(inside(centre + signs * distances[:, :count]).ravel())[1].reshape(2, -1)
+        heights = np.sqrt(np.clip(2 * (costs - top), 0, 1e6))
+        if ((heights[:, -1] > REACH) | (distances[:, count - 1] == room)).all():
+            break
     ends = np.array([[_reach(*side)] for side in zip(distances, heights, strict=True)])
     values = np.unique(inside(centre + signs * ends * np.linspace(0, 1, SIDE + 1)))
     points, costs = own(values)
-    return Curve(flow.names[i], values, _chi2(costs), _chi2(plain(values)[1]), points)
+    chi2s = np.array([_chi2(costs), _chi2(plain(values)[1])])
+    # A step past each of the model's bounds shows whether the likelihood ends there too.
+    below, above = (int(values[k] == parameters.limits[k][i]) for k in (0, -1))
+    points = np.pad(points, [(below, above), (0, 0)], mode="edge")
+    points[[0, -1], i] += PAST_BOUND * sigma * np.array([-below, above])
+    chi2s = np.pad(chi2s, [(0, 0), (below, above)], constant_values=np.inf)
+    return Curve(flow.names[i], points[:, i], chi2s[0], chi2s[1], points)
 
 
 def _reach(distances: Floats, heights: Floats) -> float:
     """Where √Δχ² passes `REACH` for the last time."""
     last = int(np.flatnonzero(heights <= REACH).max(initial=0))
-    return float(np.interp(REACH, heights[last : last + 2], distances[last : last + 2]))
+    around = slice(last, min(last + 2, len(heights)))
+    return float(np.interp(REACH, heights[around], distances[around]))
 
 
 def _chi2(costs: Floats) -> Floats:

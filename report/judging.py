@@ -55,7 +55,9 @@ def judge(name: str, evidence: Evidence, statistic: Statistic, tolerance: Tolera
     worst = min(found, key=lambda d: (d.outcome(tolerance).rank, -abs(d.value)))
     outcome, finding = worst.outcome(tolerance), f"{statistic.describe(*worst[:3])}."
     labels = tuple(pair.labels[i] for i in statistic.columns[worst.k])
-    check = Check(name, evidence, outcome, finding, tolerance.text, worst.value, worst.error, labels)
+    check = Check(
+        name, evidence, outcome, finding, tolerance.text, worst.value, worst.error, labels
+    )
     return replace(check, remark=_REMARKS.get(outcome, ""))
 
 

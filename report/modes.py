@@ -6,12 +6,12 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
+from nfconstraint.prior import Gaussian
 from nfconstraint.report.calls import Calls
+from nfconstraint.report.probes import FARTHEST, far_points
 from nfconstraint.report.verdict import Check, Evidence, Outcome
 from nfconstraint.reshape.minimise import minimise
 
-NEAREST, FARTHEST = 3.0, 50.0
-SUSPECTS = 20
 FEWEST_PROBES, MOST_PROBES = 50, 4000
 MOST_LEADS, MOST_CLIMBS = 40, 12
 BETWEEN = np.linspace(0, 1, 9)[1:-1, None]
@@ -55,7 +55,7 @@ class Search:
         with workers.at_most(end - workers.calls):
             self._spots = self._leads(ranking, hints)
             for i, lead in enumerate(self._spots[:MOST_CLIMBS]):
-                self._spots[i] = self._climbed(lead, workers.calls_left - len(BETWEEN))
+                self._spots[i] = self._climbed(lead, workers.calls_left, MODE_CHI2)
                 self._climbs += self._spots[i].finished
         return [self._best_fit_check(), self._mode_check()]
 
@@ -66,15 +66,18 @@ class Search:
     def _model_chi2(self, points: Floats) -> Floats:
         return 2 * (self._top - self._flow.log_prob(self._calls.parameters.wrap(points)))
 
-    def _climbed(self, start: Spot, budget: int) -> Spot:
+    def _climbed(self, start: Spot, budget: int, familiar: float = -np.inf) -> Spot:
+        """A climb also ends where the model's Δχ² is below `familiar`."""
         calls, best = self._calls, start
+        if self._model_chi2(start.point) < familiar:
+            return start._replace(finished=True)
 
         def cost(points: Floats) -> tuple[Floats, Floats]:
             nonlocal best
             values, slopes = calls.cost(points)
             if values[0] < best.cost:
                 best = Spot(points[0].copy(), float(values[0]))
-            return values, slopes
+            return values, slopes * (self._model_chi2(best.point) >= familiar)
 
         with calls.workers.at_most(budget):
             free = range(len(start.point))
@@ -86,8 +89,10 @@ class Search:
         """Where to climb from. Those behind a ridge come first, and then the user's starts."""
         calls = self._calls
         room = calls.workers.calls_left // 2
-        starts = self._evaluated(calls.starts[:MOST_LEADS])
-        points = np.vstack([hints[: room // 4], self._far_points(ranking, min(room, MOST_PROBES))])
+        starts = self._evaluated(calls.starts[: min(MOST_LEADS, room // 4)])
+        around = Gaussian(self._flow.names, self._home.point, self._flow.covariance)
+        far = far_points(around, calls.parameters, ranking, min(room, MOST_PROBES), self._rng)
+        points = np.vstack([hints[: room // 4], far])
         probes = self._evaluated(points[:room])
         self._probes = len(probes)
         chi2 = 2 * (np.array([probe.cost for probe in probes]) - self._home.cost)
@@ -99,32 +104,6 @@ class Search:
             if len(leads) < most and all(self._is_apart(probe, lead) for lead in leads):
                 leads.append(probe)
         return sorted(leads[:most], key=lambda lead: not self._behind_ridge(lead))
-
-    def _far_points(self, ranking: list[int], count: int) -> Floats:
-        """The best fit's mirror images, and points at random distances along lines through it.
-
-        The lines are each parameter's valley and axis, and random ones.
-        """
-        rng, home, parameters = self._rng, self._home.point, self._calls.parameters
-        covariance, sigma, size = self._flow.covariance, self._sigma, len(home)
-        valleys, axes, suspects = covariance / sigma[:, None], np.diag(sigma), ranking[:SUSPECTS]
-        with np.errstate(invalid="ignore"):
-            middle = np.nan_to_num((parameters.lower + parameters.upper) / 2, posinf=0, neginf=0)
-        flips = (2 * (middle - home) / sigma)[suspects, None]
-        mirrors = np.vstack(
-            [2 * (middle - home), flips * valleys[suspects], flips * axes[suspects]]
-        )
-        chosen = np.where(
-            rng.random(count) < 0.5, rng.choice(suspects, count), rng.choice(size, count)
-        )
-        base = rng.standard_normal((count, size))
-        anywhere = base / np.linalg.norm(base, axis=1, keepdims=True)
-        anywhere = anywhere @ np.linalg.cholesky(covariance).T
-        kind = rng.choice(3, (count, 1), p=[0.5, 0.2, 0.3])
-        lines = np.choose(kind, [valleys[chosen], axes[chosen], anywhere])
-        distances = NEAREST * (FARTHEST / NEAREST) ** rng.random((count, 1))
-        moves = np.vstack([mirrors, rng.choice([-1.0, 1.0], (count, 1)) * distances * lines])
-        return np.clip(home + moves, *parameters.limits)
 
     def _is_apart(self, first: Spot, second: Spot) -> bool:
         """Whether two leads lie in different directions, or at very different distances."""
@@ -163,8 +142,8 @@ class Search:
             tuple[str, ...](),
         )
         finding = (
-            f"{self._probes:,} probes out to {FARTHEST:g}σ and {self._climbs} climbs from them "
-            "found no mode that the model lacks."
+            f"{self._probes:,} probes out to {FARTHEST:g}σ, and climbs from {self._climbs} of the "
+            "most promising, found no mode that the model lacks."
         )
         for spot in sorted(self._spots, key=lambda spot: spot.cost):
             true = 2 * (spot.cost - min(self._home.cost, *(s.cost for s in self._spots)))
@@ -190,7 +169,7 @@ class Search:
         """Roughly, relative to the first peak: from the height and each axis's curvature."""
         calls, log_ratio = self._calls, self._home.cost - peak.cost
         moves = np.vstack([np.diag(calls.widths), -np.diag(calls.widths)]) / 2
-        with calls.workers.at_most(2 * len(moves)):
+        with calls.workers.at_most(calls.workers.calls_left // 8):
             own, first = (
                 (-calls.log_likelihood(p.point + moves) - p.cost).reshape(2, -1).sum(axis=0)
                 for p in (peak, self._home)

@@ -1,7 +1,7 @@
 """`validate`: its arguments, and what it starts and stops."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from nfconstraint.report.chains import MarkovChain
 from nfconstraint.report.predictions import Observable, Predictor
 from nfconstraint.report.reference import Reference
 from nfconstraint.report.result import Report
-from nfconstraint.report.study import LEAST_WORTH, Study, as_trusted
+from nfconstraint.report.study import Study
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.progress import Display
 from nfconstraint.training.target import Source
@@ -74,20 +74,12 @@ def validate(
         with Display(progress, 0) as display:
             display.stage("Reading the chain")
             chain = Reference.of(_as_chain(reference), flow.model.parameters)
-    opened = (
-        open_calls(flow, likelihood, budget, workers, progress)
-        if likelihood is not None
-        else nullcontext()
-    )
-    with opened as calls:
-        report = Study(flow, calls, chain, rng).run(min_ress, chosen)
-    with Display(progress, 0) as display:
-        for predictor in predictors:
-            bands = predictor.bands(flow, report.gaussian, report.reference, rng, display)
-            report.predictions.append(bands)
-            if bands.reference and bands.reference.worth >= LEAST_WORTH:
-                report.checks += as_trusted(chain, bands.checks())
-    return report
+    with ExitStack() as stack:
+        calls = None
+        if likelihood is not None:
+            calls = stack.enter_context(open_calls(flow, likelihood, budget, workers, progress))
+        display = calls.display if calls else stack.enter_context(Display(progress, 0))
+        return Study(flow, calls, chain, rng, display).run(predictors, min_ress, chosen)
 
 
 def shown_positions(flow: Flow, names: Iterable[str] | None) -> list[int] | None:

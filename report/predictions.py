@@ -49,7 +49,7 @@ class Predictor:
         self._parameters = flow.model.parameters
         wanted = flow.names if observable.parameters is None else observable.parameters
         self._positions, self._shape = self._parameters.positions(wanted), None
-        self._shape = self._at(flow.mode[None]).shape[1:]
+        self._shape = self._at(flow.mode[None], "the best fit").shape[1:]
         bins = int(np.prod(self._shape))
         if not 1 <= bins <= (most := min(MAX_BINS, MAX_VALUES // throws)):
             raise InputError(
@@ -61,27 +61,24 @@ class Predictor:
             raise InputError(f"the prediction has {bins} bins, and needs {bins + 1} rising edges")
 
     def bands(
-        self,
-        flow: Flow,
-        gaussian: Flow,
-        reference: Sample | None,
-        rng: np.random.Generator,
-        display: Display,
+        self, flow: Flow, gaussian: Flow, rng: np.random.Generator, display: Display
     ) -> "Bands":
+        """Without a reference."""
+
         def thrown(model: Flow, label: str) -> Sample:
             chunks = model.sample_chunks(self._throws, rng, chunk_size=BLOCK_ROWS)
             return Sample(self._values(chunks, self._throws, label, display))
 
-        own, plain = thrown(flow, "the flow"), thrown(gaussian, "the Gaussian")
-        if reference is not None:
-            reference = reference.thinned(self._throws)
-            # A draw of no weight may lie where the function is not defined.
-            kept = reference.weights > 0
-            chunks = np.array_split(reference.points[kept], -(-kept.sum() // BLOCK_ROWS))
-            values = self._values(chunks, int(kept.sum()), "the reference", display)
-            reference = Sample(values, reference.weights[kept])
-        best_fit = self._at(gaussian.mode[None]).ravel()
-        return Bands(self.observable, self.edges, best_fit, own, reference, plain)
+        own, plain = thrown(flow, "the flow"), thrown(gaussian, "the post-fit Gaussian")
+        best_fit = self._at(gaussian.mode[None], "the best fit").ravel()
+        return Bands(self.observable, self.edges, best_fit, own, None, plain)
+
+    def at_reference(self, reference: Sample, display: Display) -> Sample:
+        # A draw of no weight may lie where the function is not defined.
+        kept = reference.weights > 0
+        reference = Sample(reference.points[kept], reference.weights[kept]).thinned(self._throws)
+        chunks = np.array_split(reference.points, -(-len(reference) // BLOCK_ROWS))
+        return reference.with_points(self._values(chunks, len(reference), "the reference", display))
 
     def _values(self, chunks: Iterable[Floats], count: int, label: str, display: Display) -> Floats:
         display.stage(f"Predicting with {label}")
@@ -89,13 +86,16 @@ class Predictor:
         for chunk in chunks:
             step = len(chunk) if self.observable.vectorized else 1
             for start in range(0, len(chunk), step):
-                found.append(self._at(chunk[start : start + step]).reshape(step, -1))
+                found.append(self._at(chunk[start : start + step], label).reshape(step, -1))
                 display.training((done := done + step) / count, None)
         return np.concatenate(found)
 
-    def _at(self, points: Floats) -> Floats:
+    def _at(self, points: Floats, label: str) -> Floats:
         values = self._parameters.wrap(points).take(self._positions, axis=1)
-        vectorized, what = self.observable.vectorized, f"the prediction {self.observable.title!r}"
+        vectorized, what = (
+            self.observable.vectorized,
+            f"the prediction {self.observable.title!r} for {label}",
+        )
         try:
             result = self.observable.function(values if vectorized else values[0])
         except NFConstraintError:

@@ -3,16 +3,19 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters, quote_names, suggestion
 from nfconstraint.report.sample import Sample
-from nfconstraint.training.chain import Chain
+from nfconstraint.training.chain import Chain, Values
 from nfconstraint.training.samples import convergence
 from nfconstraint.training.samples.autocorrelation import effective_size
-from nfconstraint.training.samples.rows import gather
+from nfconstraint.training.samples.rows import Samples, gather
 from nfconstraint.training.samples.surveying import circular_mean, is_sorted
+
+FAR, DWELLING = 4.0, 20
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Reference:
     """NaN where there are too few samples to tell."""
     complaint: str | None
     """Why the chain cannot be trusted, if it cannot."""
+    log_likelihood: Floats | None
+    """At each row, if the chain has it in a known convention."""
     source: str
     notes: tuple[str, ...]
 
@@ -52,7 +57,7 @@ class Reference:
         if all(map(is_sorted, samples.runs())):  # as nested sampling leaves them
             shuffle = np.random.default_rng(0).random(len(samples))
             samples = samples[np.lexsort((shuffle, samples.run))]
-        elif not complaint and not (settled := convergence.past_burn_in(samples)).all():
+        elif not complaint and not (settled := _past_burn_in(samples)).all():
             lost = 1 - samples.mean(settled.astype(np.float64))
             notes.append(f"Dropped {100 * lost:.2g}% of the chain as burn-in, found from traces.")
             samples = samples[settled]
@@ -65,9 +70,27 @@ class Reference:
             effective,
             r_hat,
             complaint or convergence.unconverged(samples, parameters.names, effective, r_hat),
+            samples.values if chain.values == Values.LOG_LIKELIHOOD else None,
             chain.source,
             tuple(notes),
         )
+
+
+def _past_burn_in(samples: Samples) -> NDArray[np.bool_]:
+    """A start in another mode is no burn-in: unlike a drift, it holds many independent steps.
+
+    Dropping it would hide the very mode that a model may lack.
+    """
+    settled = convergence.past_burn_in(samples)
+    later = Sample(samples.points[settled], samples.weights[settled])
+    early = samples[~settled]
+    pulls = abs(early.points - later.mean) / np.where(later.std > 0, later.std, np.inf)
+    column = (early.weights @ (pulls > FAR)).argmax()
+    far = early[pulls[:, column] > FAR]
+    if len(far) > DWELLING:
+        effective = effective_size(far.points[:, column], far.weights)
+        settled |= effective > DWELLING * len(np.unique(far.run))
+    return settled
 
 
 def unwrapped(parameters: Parameters, centre: Floats, points: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Quantities in which a model's sample and a reference are compared."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Protocol
@@ -125,8 +126,8 @@ class Shares:
         return 1.0 * (sample.points[:, self.columns[k, 0]] < self.pair.thresholds.flat[k])
 
     def influence(self, sample: Sample, k: int) -> Floats:
-        share = sample.weights @ (below := self._below(sample, k))
-        return (below - share) / np.sqrt(max(share * (1 - share), 1e-12))
+        share = float(sample.weights @ (below := self._below(sample, k)))
+        return (below - share) / math.sqrt(max(share * (1 - share), 1e-12))
 
     def describe(self, k: int, difference: float, error: float) -> str:
         sides = self.pair.model, self.pair.reference

@@ -1,4 +1,6 @@
-"""The steps that gather the evidence on a model's parameters, and judge it."""
+"""The steps that gather the evidence on a model, and judge it."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,12 +10,14 @@ from nfconstraint.report import comparison, curves
 from nfconstraint.report.calls import Calls
 from nfconstraint.report.judging import distrusted
 from nfconstraint.report.modes import Search
+from nfconstraint.report.predictions import Predictor
 from nfconstraint.report.reference import Reference, unwrapped
 from nfconstraint.report.result import Report
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.statistics import Pair
 from nfconstraint.report.verdict import Check, Evidence, Outcome
 from nfconstraint.report.weights import weigh, weight_check
+from nfconstraint.training.progress import Display
 
 # Shares of the calls. Scans and profiles get the rest.
 FLOW_SHARE, GAUSSIAN_SHARE, SEARCH_SHARE = 0.4, 0.1, 0.25
@@ -25,9 +29,15 @@ LEAST_WORTH = 30
 
 class Study:
     def __init__(
-        self, flow: Flow, calls: Calls | None, chain: Reference | None, rng: np.random.Generator
+        self,
+        flow: Flow,
+        calls: Calls | None,
+        chain: Reference | None,
+        rng: np.random.Generator,
+        display: Display,
     ) -> None:
-        self._flow, self._calls, self._rng = flow, calls, rng
+        self._flow, self._calls, self._rng, self._display = flow, calls, rng, display
+        display.stage("Drawing from the model")
         gaussian, note = _post_fit_gaussian(flow, calls)
         count = min(MOST_THROWS, THROWN_NUMBERS // len(flow.names))
         throws = (Sample(self._unwrapped(model.sample(count, rng))) for model in (flow, gaussian))
@@ -37,8 +47,30 @@ class Study:
             report.reference = chain.sample.with_points(self._unwrapped(chain.sample.points))
             report.notes += chain.notes
 
-    def run(self, min_ress: float, chosen: list[int] | None) -> Report:
+    def run(self, predictors: list[Predictor], min_ress: float, chosen: list[int] | None) -> Report:
         """`chosen` are the positions of the parameters to show."""
+        calls, report, display = self._calls, self._report, self._display
+        # First, so that a prediction that fails costs no likelihood calls.
+        thrown = [p.bands(self._flow, report.gaussian, self._rng, display) for p in predictors]
+        ranking = self._compare(min_ress)
+        faulted = [c for c in report.checks if c.outcome in (Outcome.FAIL, Outcome.DOUBT)]
+        worst = self._flow.model.parameters.positions(n for c in faulted for n in c.parameters)
+        report.shown = chosen or list(dict.fromkeys(worst + ranking))[:SHOWN]
+        self._draw_curves()
+        for predictor, bands in zip(predictors, thrown, strict=True):
+            if report.reference:
+                bands = replace(bands, reference=predictor.at_reference(report.reference, display))
+                if report.reference.worth >= LEAST_WORTH:
+                    report.checks += self._as_trusted(bands.checks())
+            report.predictions.append(bands)
+        report.checks.sort(key=lambda check: list(Evidence).index(check.evidence))
+        if calls:
+            report.calls = calls.workers.calls
+            report.notes += calls.notes()
+        return report
+
+    def _compare(self, min_ress: float) -> list[int]:
+        """Gives the parameters' positions, the least Gaussian first."""
         flow, calls, report = self._flow, self._calls, self._report
         with_chain = report.reference and self._pair(report.throws, report.reference)
         with_weights = self._weighed(calls, min_ress) if calls else None
@@ -48,20 +80,17 @@ class Study:
         if calls:
             budget = round(SEARCH_SHARE * calls.workers.budget)
             report.checks += Search(flow, calls, self._rng).run(budget, ranking, self._hints())
+        self._display.stage("Comparing")
         if with_weights:
             found = comparison.parameter_checks(flow, with_weights, ranking, Evidence.LIKELIHOOD)
             report.checks += found
         if report.chain and with_chain:
             report.checks += self._chain_checks(report.chain, with_chain, ranking)
-        faulted = [c for c in report.checks if c.outcome in (Outcome.FAIL, Outcome.DOUBT)]
-        worst = flow.model.parameters.positions(n for check in faulted for n in check.parameters)
-        report.shown = chosen or list(dict.fromkeys(worst + ranking))[:SHOWN]
-        self._draw_curves()
-        report.checks.sort(key=lambda check: list(Evidence).index(check.evidence))
-        if calls:
-            report.calls = calls.workers.calls
-            report.notes += calls.notes()
-        return report
+        return ranking
+
+    def _as_trusted(self, checks: list[Check]) -> list[Check]:
+        chain = self._report.chain
+        return list(map(distrusted, checks)) if chain and chain.complaint else checks
 
     def _unwrapped(self, points: Floats) -> Floats:
         return unwrapped(self._flow.model.parameters, self._flow.mode, points)
@@ -104,11 +133,14 @@ class Study:
             checks = comparison.parameter_checks(self._flow, pair, ranking, Evidence.CHAIN)
             if len(self._flow.names) > 1:
                 checks += comparison.combination_checks(self._flow, pair.model, pair.reference)
-        converged = Check("Convergence", Evidence.CHAIN, outcome, finding, "", worst)
-        return [converged, *as_trusted(chain, checks)]
+        checks = self._as_trusted(checks)
+        if chain.complaint and checks:
+            checks[:0] = comparison.stuck_chain_checks(self._flow, pair, chain.log_likelihood)
+        return [Check("Convergence", Evidence.CHAIN, outcome, finding, "", worst), *checks]
 
     def _draw_curves(self) -> None:
         flow, calls, report = self._flow, self._calls, self._report
+        self._display.stage("Scans and profiles")
         count = calls.workers.calls_left // curves.CALLS_PER_PARAMETER if calls else PROFILED
         positions = report.shown[: min(count, PROFILED)]
         found = curves.model_curves(flow, report.gaussian, report.throws, positions)
@@ -116,10 +148,6 @@ class Study:
             found = curves.with_likelihood(flow, calls, *found)
             report.checks.append(curves.curve_check(*found))
         report.scans, report.profiles = found
-
-
-def as_trusted(chain: Reference | None, checks: list[Check]) -> list[Check]:
-    return list(map(distrusted, checks)) if chain and chain.complaint else checks
 
 
 def _post_fit_gaussian(flow: Flow, calls: Calls | None) -> tuple[Flow, str]:

@@ -38,7 +38,7 @@ class Check:
     parameters: tuple[str, ...] = ()
     """Those that the finding is about."""
     remark: str = ""
-    """Why the finding does not settle the matter, if it does not."""
+    """What follows from the finding, where that is not plain."""
 
     def __str__(self) -> str:
         return f"{self.finding} {self.remark}".rstrip()
@@ -108,7 +108,10 @@ class Verdict:
             left = [f"The evidence was too weak for some checks of the {e}." for e in sources]
             return [*left, _LIMITS[self._vouching[0]]]
         advice = [_ADVICE[evidence] for evidence in sources if evidence in _ADVICE]
-        return [*map(str, unsettled[:MOST_REASONS]), *advice]
+        weak = [check for check in unsettled if check.outcome == Outcome.WEAK]
+        first = {check.evidence: check for check in reversed(weak)}.values()
+        doubts = [check for check in unsettled if check.outcome == Outcome.DOUBT]
+        return [*map(str, [*doubts[:MOST_REASONS], *first]), *advice]
 
     @property
     def _vouching(self) -> list[Evidence]:

@@ -11,7 +11,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.document import Validation
 from nfconstraint.report.curves import Curve
 from nfconstraint.report.figures import style
-from nfconstraint.report.figures.style import FLOW, GAUSSIAN, REFERENCE, TEXT
+from nfconstraint.report.figures.style import FLOW, GAUSSIAN, REFERENCE, TEXT, labelled
 from nfconstraint.report.weights import LogWeights, Weights
 
 LOWEST = -30.0
@@ -31,12 +31,12 @@ def weights(log_weights: Mapping[str, Floats]) -> Figure:
     for key, values in shown.items():
         look, summary = {"flow": FLOW, "gaussian": GAUSSIAN}[key], LogWeights(log_weights[key])
         k = "" if summary.pareto_k is None else f", Pareto k {summary.pareto_k:.2f}"
-        look = look | {"label": f"{look['label']}: rESS {summary.ress:.1%}{k}", "linewidth": 1.5}
+        look = labelled(look, f"{look['label']}: rESS {summary.ress:.1%}{k}", linewidth=1.5)
         for axes, span in zip((whole, near), spans, strict=True):
             counts, edges = np.histogram(values, 70, span)
             axes.stairs(counts / len(values) / np.diff(edges), edges, **look)
     for axes in whole, near:
-        axes.axvline(0, linewidth=0.8, **REFERENCE | {"label": "Exact"})
+        axes.axvline(0, linewidth=0.8, **labelled(REFERENCE, "Exact"))
         axes.set_xlabel("ln(w / mean w), with w = L / q")
     whole.set(yscale="log", ylabel="Density of draws", title="All draws")
     near.set_title("The flow's range")
@@ -47,11 +47,11 @@ def training(stored: Validation, measured: Weights | None) -> Figure:
     figure, (axes,) = style.panels(1, 1, 3.4)
     figure.set_figwidth(8)
     calls, ress = np.transpose(np.array(stored.history))
-    axes.plot(calls, ress, marker="o", markersize=3, **FLOW | {"label": "Flow, in training"})
+    axes.plot(calls, ress, marker="o", markersize=3, **labelled(FLOW, "Flow, in training"))
     if (final := measured.flow.ress if measured else stored.ress) is not None:
-        axes.axhline(final, linewidth=1, **REFERENCE | {"label": f"Finished flow: {final:.1%}"})
+        axes.axhline(final, linewidth=1, **labelled(REFERENCE, f"Finished flow: {final:.1%}"))
     if (plain := measured.gaussian.ress if measured else stored.gaussian_ress) is not None:
-        axes.axhline(plain, **GAUSSIAN | {"label": f"{GAUSSIAN['label']}: {plain:.1%}"})
+        axes.axhline(plain, **labelled(GAUSSIAN, f"{GAUSSIAN['label']}: {plain:.1%}"))
     axes.set(xlabel="Likelihood calls in training", ylabel="rESS", xlim=(0, None), ylim=(0, 1.02))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -62,9 +62,9 @@ def curves(found: Sequence[Curve], profiles: bool) -> Figure:
     figure, panels = style.panels(len(found), 3, 2.7)
     for axes, curve in zip(panels, found, strict=True):
         if curve.likelihood is not None:
-            look = REFERENCE | {"label": "Likelihood", "marker": "o", "markersize": 4}
+            look = labelled(REFERENCE, "Likelihood", marker="o", markersize=4)
             if profiles and not curve.minimised:
-                look |= {"label": "Likelihood on the flow's path", "markerfacecolor": "none"}
+                look = labelled(look, "Likelihood on the flow's path", markerfacecolor="none")
             axes.plot(curve.values, curve.likelihood, linestyle="", **look)
         axes.plot(curve.values, curve.flow, **FLOW)
         axes.plot(curve.values, curve.gaussian, **GAUSSIAN)

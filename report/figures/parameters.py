@@ -1,6 +1,7 @@
 """Figures of the parameters."""
 
-from typing import TYPE_CHECKING, Any
+import itertools
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -58,7 +59,7 @@ def corner(report: "Report") -> Figure:
     spans, size = [_span(report, i) for i in shown], len(shown)
     figure = Figure(figsize=(max(7, 2 * size),) * 2, layout="constrained")
     grid = figure.add_gridspec(size, size)
-    for row, column in zip(*np.tril_indices(size), strict=True):
+    for column, row in itertools.combinations_with_replacement(range(size), 2):
         axes = figure.add_subplot(grid[row, column], xlim=spans[column])
         axes.xaxis.set_major_locator(MaxNLocator(3))
         if row == column:
@@ -82,7 +83,7 @@ def _marginal(axes: Axes, report: "Report", i: int, span: tuple[float, float]) -
     for sample, look in style.samples(report):
         is_reference = sample is report.reference
         worth = report.chain.effective[i] if is_reference and report.chain else sample.worth
-        bins = int(np.clip(2.5 * worth ** (1 / 3), 15, 60))
+        bins = int(np.clip(1.5 * worth ** (1 / 3), 15, 60))
         shares, edges = np.histogram(sample.points[:, i], bins, span, weights=sample.weights)
         density = shares / np.diff(edges)
         if is_reference:
@@ -92,11 +93,11 @@ def _marginal(axes: Axes, report: "Report", i: int, span: tuple[float, float]) -
     axes.set(yticks=[], xlim=span, ylim=(0, None))
 
 
-def _joint(axes: Axes, report: "Report", pair: list[int], spans: list[Any]) -> None:
-    edges = [np.linspace(*span, GRID + 1) for span in spans]
+def _joint(axes: Axes, report: "Report", pair: list[int], spans: list[tuple[float, float]]) -> None:
+    edges = [np.linspace(low, high, GRID + 1) for low, high in spans]
     centres = [(own[1:] + own[:-1]) / 2 for own in edges]
     for sample, look in style.samples(report):
-        shares = np.histogram2d(*sample.points[:, pair].T, edges, weights=sample.weights)[0].T
+        shares = np.histogramdd(sample.points[:, pair], edges, weights=sample.weights)[0].T
         if not shares.any():
             continue
         if sample is report.throws:

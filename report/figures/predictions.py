@@ -69,7 +69,9 @@ def violins(found: Bands) -> Figure:
         f"{i}" if found.observable.edges is None else f"{edges[i]:.3g}–{edges[i + 1]:.3g}"
         for i in chosen
     ]
-    slant = {} if found.observable.edges is None else {"rotation": 45, "ha": "right"}
+    slant: dict[str, Any] = (
+        {} if found.observable.edges is None else {"rotation": 45, "ha": "right"}
+    )
     axes.set_xticks(range(len(chosen)), ticks, **slant)
     axes.set_title(found.observable.title, **TEXT)
     axes.set_xlabel(found.observable.x_label, **TEXT)

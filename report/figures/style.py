@@ -23,6 +23,10 @@ TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For users' words, in which `$` is not the start of a formula."""
 
 
+def labelled(look: dict[str, Any], label: str, **more: Any) -> dict[str, Any]:
+    return look | {"label": label} | more
+
+
 def shortened(name: str, most: int = 30) -> str:
     """Long names often differ only at their ends."""
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
@@ -42,11 +46,12 @@ def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]
 
 def add_legend(figure: Figure) -> Figure:
     """One for all panels, above them."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside upper center", ncols=4, frameon=False)
+    place: Any = "outside upper center"
+    figure.legend(entries.values(), entries, loc=place, ncols=4, frameon=False)
     return figure
 
 
@@ -54,7 +59,7 @@ def samples(report: "Report") -> Iterator[tuple[Sample, dict[str, Any]]]:
     """Each with its style, in the order that they are drawn."""
     if report.reference:
         label = "Reference chain" if report.chain else "Likelihood (weighted draws)"
-        yield report.reference, REFERENCE | {"label": label}
+        yield report.reference, labelled(REFERENCE, label)
     yield report.throws, FLOW
     yield report.gaussian_throws, GAUSSIAN
 
