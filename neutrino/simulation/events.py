@@ -100,6 +100,8 @@ class Events:
         if isinstance(which, str):
             which = Expression(which).mask(self.__getitem__)
         rows: Any = which if isinstance(which, slice) else np.atleast_1d(which)
+        if not np.size(rows):  # NumPy takes an empty list for floats
+            rows = slice(0)
         if np.ndim(rows) > 1:
             raise InputError(f"a selection has one axis, not the shape {rows.shape}")
         try:
