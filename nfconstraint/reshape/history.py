@@ -33,7 +33,9 @@ def derived(
 ) -> Model:
     """`result` as a child of `parent`, whose validation is of another density and so is history."""
     if parent.about.validation:
-        details["parent_validation"] = parent.about.validation.model_dump(exclude_none=True)
+        details["parent_validation"] = parent.about.validation.model_dump(
+            mode="json", exclude_none=True
+        )
     if result.about.provenance:
         details["refit"] = result.about.provenance
     about = recorded(parent, operation, **details)

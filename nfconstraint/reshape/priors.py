@@ -55,7 +55,7 @@ def combine(first: Model, second: Model, given: Prior | None, min_ress: float) -
                 part = prior.marginal(model.parameters.names)
                 _require_same(part, recorded, "the joint prior and a constraint's own")
     result = product(parameters, [first, second], [prior] if prior else [], own, min_ress)
-    other = second.about.model_dump(exclude_none=True)
+    other = second.about.model_dump(mode="json", exclude_none=True)
     removed = history.removed(second)
     return history.derived(result, first, prior, "combine", other=other, removed=removed)
 

@@ -23,7 +23,8 @@ def gaussian(**ranges):
 
 
 def validated(flow):
-    about = About(validation=Validation(ress=0.9, ress_error=0.01, draws=9), metadata={"by": "ND"})
+    validation = Validation(ress=0.9, ress_error=0.01, draws=9, history=((5, 0.5),))
+    about = About(validation=validation, metadata={"by": "ND"})
     return Flow(replace(flow.model, about=about))
 
 
@@ -147,6 +148,7 @@ def test_another_density_keeps_the_parents_validation_only_as_history():
         (step,) = result.provenance["operations"]
         assert (result.validation, result.metadata) == (None, {"by": "ND"})
         assert (step["operation"], step["parent_validation"]["ress"]) == (operation, 0.9)
+        assert step["parent_validation"]["history"] == [[5, 0.5]]
 
 
 @pytest.mark.parametrize(
