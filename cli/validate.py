@@ -104,7 +104,7 @@ def validate(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="SOURCE",
             help="A likelihood (a pyhf workspace, or module:function or file.py:function that "
             "returns a Target), chain files, or both.",
             show_default=False,

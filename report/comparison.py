@@ -74,7 +74,7 @@ def stuck_chain_checks(flow: Flow, pair: Pair, values: Floats | None) -> list[Ch
         return []
     name = flow.names[i := int((chain.weights @ outside).argmax())]
     finding = (
-        f"The chain spends {share:.0%} of its steps near {name!r} = "
+        f"The chain spends {share:.0%} of its steps near '{name}' = "
         f"{np.median(chain.points[outside[:, i], i]):.4g}, beyond all the model's throws."
     )
     outcome, remark = Outcome.DOUBT, "Either the model lacks a mode, or the chain is stuck."
@@ -120,5 +120,5 @@ def _suspect_directions(own: Sample, other: Sample) -> Floats:
 
 
 def _combination(flow: Flow, shares: Floats) -> str:
-    leading = " and ".join(repr(flow.names[i]) for i in np.argsort(-abs(shares))[:2])
+    leading = " and ".join(f"'{flow.names[i]}'" for i in np.argsort(-abs(shares))[:2])
     return f"a combination of parameters led by {leading}"

@@ -100,7 +100,7 @@ def curve_check(scans: list[Curve], profiles: list[Curve]) -> Check:
     assert curve.likelihood is not None
     error = abs(curve.errors[at := int(abs(curve.errors).argmax())])
     finding = (
-        f"In the {kind} of {curve.name!r}, at {curve.values[at]:.5g}, the model is "
+        f"In the {kind} of '{curve.name}', at {curve.values[at]:.5g}, the model is "
         f"{_height(curve.flow[at])} and the likelihood {_height(curve.likelihood[at])}."
     )
     outcome = Outcome.PASS if error <= TOLERANCE else Outcome.FAIL

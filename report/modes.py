@@ -122,7 +122,7 @@ class Search:
         point = self._calls.parameters.wrap(spot.point)
         pulls = abs(self._calls.parameters.separation(self._flow.mode, point)) / self._sigma
         name = self._flow.names[i := int(pulls.argmax())]
-        return name, f"{name!r} = {point[i]:.5g}, {pulls[i]:.2g}σ from the model's best fit"
+        return name, f"'{name}' = {point[i]:.5g}, {pulls[i]:.2g}σ from the model's best fit"
 
     def _best_fit_check(self) -> Check:
         home = self._home

@@ -51,8 +51,8 @@ def numbers(report: "Report") -> dict[str, Any]:
 
 
 def _weights(weights: LogWeights) -> dict[str, Any]:
-    summary = {key: getattr(weights, key) for key in ("ress", "ress_error", "pareto_k")}
-    return summary | {"draws": len(weights.log_weights)}
+    keys = "ress", "ress_error", "pareto_k", "mass_reached"
+    return {key: getattr(weights, key) for key in keys} | {"draws": len(weights.log_weights)}
 
 
 def _parameters(report: "Report") -> list[dict[str, Any]]:

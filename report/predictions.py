@@ -131,7 +131,7 @@ class Bands:
 
     def checks(self) -> list[Check]:
         title = self.observable.title
-        labels = [f"bin {i} of {title!r}" for i in range(len(self.best_fit))]
+        labels = [f"bin {i} of '{title}'" for i in range(len(self.best_fit))]
         pair = Pair(self.flow, self._reference(), labels)
         checks = [
             judge(f"{title}: means", Evidence.PREDICTION, Means(pair), MEAN),

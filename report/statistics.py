@@ -127,7 +127,7 @@ class Shares:
 
     def influence(self, sample: Sample, k: int) -> Floats:
         share = float(sample.weights @ (below := self._below(sample, k)))
-        return (below - share) / math.sqrt(max(share * (1 - share), 1e-12))
+        return np.divide(below - share, math.sqrt(max(share * (1 - share), 1e-12)), dtype=float)
 
     def describe(self, k: int, difference: float, error: float) -> str:
         sides = self.pair.model, self.pair.reference

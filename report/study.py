@@ -96,7 +96,7 @@ class Study:
         return unwrapped(self._flow.model.parameters, self._flow.mode, points)
 
     def _pair(self, model: Sample, reference: Sample) -> Pair:
-        return Pair(model, reference, [repr(name) for name in self._flow.names])
+        return Pair(model, reference, [f"'{name}'" for name in self._flow.names])
 
     def _weighed(self, calls: Calls, min_ress: float) -> Pair | None:
         report, budget = self._report, calls.workers.budget

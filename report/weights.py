@@ -25,6 +25,14 @@ class LogWeights:
     """ln(L/q) at draws from q. None is trimmed or smoothed."""
 
     log_weights: Floats = field(repr=False)
+    log_evidence: float = np.nan
+    """ln of the likelihood's integral, from the flow's own and its widened draws."""
+
+    @property
+    def mass_reached(self) -> float:
+        """The share of that integral that these draws find. rESS is blind to the rest."""
+        with np.errstate(all="ignore"):
+            return float(np.exp(log_mean(self.log_weights) - self.log_evidence))
 
     @property
     def ress(self) -> float:
@@ -53,6 +61,10 @@ class Weights:
     """The same points, weighted to stand for the likelihood, unless it is zero at all of them."""
 
 
+def log_mean(log_weights: Floats) -> float:
+    return float(special.logsumexp(log_weights) - np.log(len(log_weights)))
+
+
 def weigh(
     flow: Flow, gaussian: Flow, calls: Calls, counts: tuple[int, int], rng: np.random.Generator
 ) -> Weights:
@@ -64,9 +76,10 @@ def weigh(
     plain = gaussian.sample(counts[1], rng)
     # The Gaussian may go where the likelihood fails, which is no reason to stop.
     of_gaussian = np.fmax(calls.log_likelihood(plain), -np.inf) - gaussian.log_prob(plain)
+    log_evidence = log_mean(found - log_proposal)
     return Weights(
-        LogWeights(found[own] - log_q[own]),
-        LogWeights(of_gaussian),
+        LogWeights(found[own] - log_q[own], log_evidence),
+        LogWeights(of_gaussian, log_evidence),
         Sample(points, special.softmax(log_q - log_proposal)),
         Sample(points, special.softmax(found - log_proposal)) if np.isfinite(found).any() else None,
     )

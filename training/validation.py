@@ -21,7 +21,7 @@ ABOVE_PEAK = 30.0
 TAIL_CHI2 = 25.0
 # For ln q where a model overflows at another's draws. NaN would pass every test below.
 NO_DENSITY = -1e30
-HISTORY_POINTS, HISTORY_DRAWS = 25, 300
+HISTORY_POINTS, HISTORY_DRAWS = 25, 150
 
 
 def relative_ess(log_weights: Floats) -> float:

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
-from scipy import special
 
 from nfconstraint.arrays import Floats
 from nfconstraint.document import Validation
 from nfconstraint.report.curves import Curve
 from nfconstraint.report.figures import style
 from nfconstraint.report.figures.style import FLOW, GAUSSIAN, REFERENCE, TEXT, labelled
-from nfconstraint.report.weights import LogWeights, Weights
+from nfconstraint.report.weights import LogWeights, Weights, log_mean
 
 LOWEST = -30.0
 """Lower log-weights, and zero weights, are drawn here."""
@@ -23,7 +22,7 @@ def weights(log_weights: Mapping[str, Floats]) -> Figure:
     figure, (whole, near) = style.panels(2, 2, 3.6)
     shown = {}
     for key, values in log_weights.items():
-        level = special.logsumexp(values) - np.log(len(values)) if np.isfinite(values).any() else 0
+        level = log_mean(values) if np.isfinite(values).any() else 0
         shown[key] = np.maximum(values - level, LOWEST)
     everything = np.concatenate(list(shown.values()))
     low, high = np.quantile(shown.get("flow", everything), [0.005, 0.995])

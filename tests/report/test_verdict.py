@@ -84,6 +84,8 @@ def test_a_flow_passes_against_its_own_density(kind):
     reference = Chain.from_arrays(flow.sample(3000, seed=5), flow.names)
     report = checked(flow, own, reference, parameters=["p2"])
     assert {check.outcome for check in report.checks} == {"pass"}
+    assert report.weights.flow.mass_reached == pytest.approx(1, abs=0.05)
+    assert kind != "mixture" or report.weights.gaussian.mass_reached < 0.8
 
 
 def test_a_bound_in_the_tail_must_be_where_the_likelihood_ends():
