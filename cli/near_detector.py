@@ -58,7 +58,7 @@ def near_detector(
     else:
         near = NearDetector.from_events(given, seed, release)
         print(f"Half of the {len(given):,} interactions are simulation, and half pseudo-data")
-        for note in given.notes:
+        for note in (*given.notes, "Neutrinos count as FHC, and antineutrinos as RHC."):
             print(f"  {printable(note)}")
     _print_detector(near)
 
@@ -85,6 +85,8 @@ def _print_detector(near: "NearDetector") -> None:
         count = (near.simulation["sample"] == sample).sum()
         rows.append([SAMPLES[sample], f"{count:,}", str(len(grid))])
     print_columns(rows, indent=2)
+    if "p_pion_1" not in near.simulation:
+        print("The events have no pion momenta, so the samples follow their topology flags")
     dials = near.systematics.dials
     print(
         f"{len(near.systematics.flux.names)} flux parameters, and the dials "

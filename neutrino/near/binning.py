@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nfconstraint.arrays import Floats
+from nfconstraint.arrays import Floats, frozen
 from nfconstraint.neutrino.simulation import Events
 from nfconstraint.sampling import checked_count
 
@@ -78,7 +78,7 @@ class Binning:
 
     def count(self, events: Events) -> Floats:
         """The sum of the events' weights in each bin."""
-        return np.bincount(self.index(events) + 1, events.each_weight, len(self) + 1)[1:]
+        return frozen(np.bincount(self.index(events) + 1, events.each_weight, len(self) + 1)[1:])
 
 
 def _muons(events: Events, chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:

@@ -34,7 +34,8 @@ class FluxParameters:
     def in_energy_bins(cls, events: Events, bins: int = 50) -> "FluxParameters":
         """The paper's: equally filled bins for each beam mode, the same at both detectors."""
         names: list[str] = []
-        centres, neutrinos, layout = [], [], {}
+        layout: dict[tuple[str, str], tuple[int, Floats]] = {}
+        centres, neutrinos = [], []
         for beam, neutrino in BEAMS.items():
             energies = events["E_nu"][events["pdg_nu"] == neutrino]
             if not len(energies):

@@ -54,7 +54,7 @@ class NearDetector:
         self.binning = binning = binning or Binning.for_events(simulation)
         bins = binning.index(simulation)
         self.histogram = Histogram(self.systematics, simulation, bins, len(binning))
-        self.data = frozen(binning.count(data))
+        self.data = binning.count(data)
         if empty := np.count_nonzero(self.histogram.nominal == 0):
             raise InputError(f"{empty} of the {len(binning)} bins hold no simulated event")
         self._relative_variance = self.histogram.variance / self.histogram.nominal**2
@@ -84,7 +84,9 @@ class NearDetector:
     def _with_release(
         cls, simulation: Events, data: Events, release: FluxRelease | None
     ) -> "NearDetector":
-        return cls(simulation, data, release and Systematics.for_events(simulation, release))
+        return cls(
+            simulation, data, Systematics.for_events(simulation, release) if release else None
+        )
 
     def nll(self, x: Any) -> Any:
         """-ln L with the prior, at one point or at each row. It is infinite outside the bounds."""

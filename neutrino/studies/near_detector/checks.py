@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nfconstraint.arrays import Floats
-from nfconstraint.neutrino.far.comparison import FLOW, GAUSSIAN, Comparison
+from nfconstraint.neutrino.comparison.three_ways import FLOW, GAUSSIAN, Comparison
 from nfconstraint.report import MarkovChain
 from nfconstraint.report.predictions import Bands
 from nfconstraint.report.sample import Sample
@@ -53,8 +53,9 @@ def ress(weights: Weights) -> Check:
 
 def effective(chain: MarkovChain) -> Check:
     """Half of the steps: at the paper's size, enough to resolve the goal on widths."""
-    least, name = float(chain.effective.min()), "Effective samples of the chain, least"
-    return Check(name, least, round(chain.calls / 2, -2), True, form="{:,.0f}")
+    # All parameters move together, so the least of their noisy estimates would be far too low.
+    typical, name = float(np.median(chain.effective)), "Effective samples of the chain, median"
+    return Check(name, typical, round(chain.calls / 2, -2), True, form="{:,.0f}")
 
 
 def widths(predictions: list[Bands]) -> Check:

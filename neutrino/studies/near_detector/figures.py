@@ -56,7 +56,7 @@ def dial_response(near: NearDetector) -> Figure:
     rise = near.nll(points) - near.nll(best_fit)
     scan.plot(values, rise, color="black", label="Likelihood")
     scan.plot(values, ((values - best) / sigma) ** 2 / 2, "C3--", label="Parabola")
-    for sigmas, label in ((1, "±1σ and ±2σ"), (2, None)):
+    for sigmas, label in ((1, "±1σ and ±2σ"), (2, "")):
         inside = values[rise <= sigmas**2 / 2]
         scan.axvspan(inside[0], inside[-1], color="C2", alpha=0.15, linewidth=0, label=label)
     scan.axvline(best, color="C1", linestyle="--", label="Best fit")
