@@ -1,5 +1,6 @@
 """The likelihood's best fit and other modes, which no weight of the model's own draws can show."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -129,41 +130,36 @@ class Search:
         chi2, (name, place) = float(self._model_chi2(home.point)), self._place(home)
         finding = f"The likelihood peaks at {place}, where the model has Δχ² = {max(chi2, 0):.2g}."
         outcome = Outcome.PASS if chi2 <= BEST_FIT_CHI2 else Outcome.FAIL
-        if not home.finished:
-            finding = f"{finding} The calls did not suffice to confirm that peak."
-        tolerance = f"Δχ² = {BEST_FIT_CHI2:g}"
-        return Check(
-            "Best fit", Evidence.LIKELIHOOD, outcome, finding, tolerance, chi2, None, (name,)
-        )
+        check = Check("Best fit", Evidence.LIKELIHOOD, outcome, finding, f"Δχ² = {BEST_FIT_CHI2:g}")
+        remark = "" if home.finished else "The calls did not suffice to confirm that peak."
+        return replace(check, value=chi2, parameters=(name,), remark=remark)
 
     def _mode_check(self) -> Check:
-        outcome, names = (
-            Outcome.PASS if self._probes >= FEWEST_PROBES else Outcome.WEAK,
-            tuple[str, ...](),
-        )
+        outcome = Outcome.PASS if self._probes >= FEWEST_PROBES else Outcome.WEAK
         finding = (
             f"{self._probes:,} probes out to {FARTHEST:g}σ, and climbs from {self._climbs} of the "
             "most promising, found no mode that the model lacks."
         )
+        tolerance = f"none within 3σ, or with {MODE_SHARE:.0%} of the mass"
+        check = Check("Other modes", Evidence.LIKELIHOOD, outcome, finding, tolerance)
+        lowest = min(spot.cost for spot in [self._home, *self._spots])
         for spot in sorted(self._spots, key=lambda spot: spot.cost):
-            true = 2 * (spot.cost - min(self._home.cost, *(s.cost for s in self._spots)))
-            own = float(self._model_chi2(spot.point))
-            lacking = np.sqrt(max(own, 0)) > np.sqrt(true) + MODE_ERROR
-            if not (lacking and true < PROMISING and self._behind_ridge(spot)):
+            true, own = 2 * (spot.cost - lowest), float(self._model_chi2(spot.point))
+            if true > PROMISING or np.sqrt(max(own, 0)) < np.sqrt(true) + MODE_ERROR:
+                continue
+            # Short of a ridge it is only a tail, unless it is higher than the first peak.
+            if spot.cost > self._home.cost - BEST_FIT_CHI2 and not self._behind_ridge(spot):
                 continue
             matters = true < MODE_CHI2 or (spot.finished and self._mass(spot) > MODE_SHARE)
             if matters or not spot.finished:
                 name, place = self._place(spot)
-                outcome, names = Outcome.FAIL if matters else Outcome.DOUBT, (name,)
                 finding = (
                     f"The model {'lacks' if matters else 'may lack'} a mode near {place}. The "
                     f"likelihood has Δχ² = {true:.3g} there, and the model {own:.3g}."
                 )
-                break
-        tolerance = f"none within 3σ, or with {MODE_SHARE:.0%} of the mass"
-        return Check(
-            "Other modes", Evidence.LIKELIHOOD, outcome, finding, tolerance, parameters=names
-        )
+                outcome = Outcome.FAIL if matters else Outcome.DOUBT
+                return replace(check, outcome=outcome, finding=finding, parameters=(name,))
+        return check
 
     def _mass(self, peak: Spot) -> float:
         """Roughly, relative to the first peak: from the height and each axis's curvature."""

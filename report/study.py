@@ -39,13 +39,19 @@ class Study:
         self._flow, self._calls, self._rng, self._display = flow, calls, rng, display
         display.stage("Drawing from the model")
         gaussian, note = _post_fit_gaussian(flow, calls)
-        count = min(MOST_THROWS, THROWN_NUMBERS // len(flow.names))
+        size = len(flow.names)
+        count = min(MOST_THROWS, max(THROWN_NUMBERS // size, 4 * size))
         throws = (Sample(self._unwrapped(model.sample(count, rng))) for model in (flow, gaussian))
         self._report = report = Report(flow, gaussian, next(throws), next(throws), chain)
         report.notes.append(note)
         if chain:
             report.reference = chain.sample.with_points(self._unwrapped(chain.sample.points))
             report.notes += chain.notes
+            if flow.validation and flow.validation.effective_samples is not None:
+                report.notes.append(
+                    "The model was fitted to a chain. If the reference is that chain, agreement "
+                    "with it does not test the chain's own noise."
+                )
 
     def run(self, predictors: list[Predictor], min_ress: float, chosen: list[int] | None) -> Report:
         """`chosen` are the positions of the parameters to show."""

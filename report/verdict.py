@@ -101,7 +101,8 @@ class Verdict:
         """Why it does not pass, or what a pass leaves open."""
         ranked = sorted(self.checks, key=lambda check: check.outcome.rank)
         if self.outcome == "fail":
-            return [str(c) for c in ranked if c.outcome == Outcome.FAIL][:MOST_REASONS]
+            failures = {c.name: str(c) for c in ranked if c.outcome == Outcome.FAIL}
+            return list(failures.values())[:MOST_REASONS]
         unsettled = [check for check in ranked if check.outcome != Outcome.PASS]
         sources = dict.fromkeys(check.evidence for check in unsettled)
         if self.passed:

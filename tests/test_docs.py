@@ -17,6 +17,7 @@ NAMES = [*(f"flux_{i}" for i in range(6)), "dial_0", "dial_1"]
     "page",
     [
         "iminuit",
+        "validation",
         "jax",
         "pyhf",
         "throws",

@@ -112,6 +112,10 @@ def test_the_likelihood_alone_shows_a_missing_mode_that_no_weight_does(apart):
     assert f"Δχ² = {-2 * np.log(0.1):.3g}" in str(report.verdict)
 
 
+def test_a_model_of_a_far_lower_mode_fails():
+    assert "Other modes" in failed(checked(model(), two_modes([0, 30, 0], 1e70)))
+
+
 def test_a_negligible_mode_may_be_missing():
     assert checked(model(), two_modes([0, 12, 0], 1e-6)).verdict.passed
 
