@@ -7,12 +7,13 @@ their distributions are close to Gaussian, which leaves the splines little to do
 import numpy as np
 from scipy import linalg
 
-from nfconstraint.arrays import Floats
+from nfconstraint.arrays import Floats, Weights
 from nfconstraint.errors import InputError
-from nfconstraint.layers import Affine, Asinh, Logit, Triangular
+from nfconstraint.layers import Affine, AnyLayer, Asinh, Logit, Triangular
 from nfconstraint.neutrino.simulation.columns import ROUNDING
 from nfconstraint.parameters import Parameters
-from nfconstraint.training.learning.blueprint import Stack
+
+Stack = list[tuple[AnyLayer, Weights]]
 
 MUON_ENERGIES = ("p_mu", "E_mu")
 # The most that a bound is softened, as a share of the typical event's distance from it.

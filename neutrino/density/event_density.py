@@ -17,7 +17,7 @@ from nfconstraint.flow import Flow, load
 from nfconstraint.layers.base import join, require
 from nfconstraint.neutrino.density.conditional import Conditional, Parts
 from nfconstraint.neutrino.density.rate import relative_rate
-from nfconstraint.neutrino.density.record import KEY, Description
+from nfconstraint.neutrino.density.record import KEY, Description, Range
 from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.parameters import Parameters
 
@@ -110,7 +110,7 @@ class EventDensity:
         rows = np.flatnonzero(inside)
         for block in _blocks(len(rows)):
             scores = self.given(observables[rows[block]]).observable_scores
-            inside[rows[block]] = (abs(scores) <= self.description.max_score).all(axis=1)
+            inside[rows[block]] = _within(scores, self.description.latent_support).all(axis=1)
         return inside
 
     def check(self, events: Any) -> None:
@@ -122,16 +122,16 @@ class EventDensity:
             if not inside.all():
                 row, (low, high) = int(inside.argmin()), self.simulated_range[name]
                 raise InputError(
-                    f"{_count(~inside)} outside the density's support: row {row} has {name} = "
-                    f"{column[row]:.6g}, and the simulation runs from {low:.4g} to {high:.4g}. "
-                    "Check the units, and apply the same selection to data and simulation"
+                    f"{_count(~inside)} outside the density's support: event {row + 1:,} has "
+                    f"{name} = {column[row]:.6g}, and the simulation runs from {low:.4g} to "
+                    f"{high:.4g}. Check the units, and select data and simulation alike"
                 )
         if not (inside := self.covers(values)).all():
             row = int(inside.argmin())
             place = (f"{n} = {v:.6g}" for n, v in zip(self.observables, values[row], strict=True))
             raise InputError(
                 f"{_count(~inside)} outside the density's support: the simulation has nothing "
-                f"near row {row}, with {', '.join(place)}"
+                f"near event {row + 1:,}, with {', '.join(place)}"
             )
 
     def save(self, path: PathLike) -> None:
@@ -179,8 +179,7 @@ class EventDensity:
         return qmc.Sobol(len(self.observables) + 1, seed=0, bits=52).random(points)
 
     def _in_range(self, observables: Floats) -> NDArray[np.bool_]:
-        low, high = np.transpose(self.description.support[len(self.nuisances) : -1])
-        return (observables >= low) & (observables <= high)
+        return _within(observables, self.description.support[len(self.nuisances) : -1])
 
 
 def load_density(path: PathLike) -> EventDensity:
@@ -205,11 +204,17 @@ def _description(flow: Flow) -> Description:
         first = error.errors()[0]
         raise FormatError(f"its description is damaged at {first['loc']}: {first['msg']}") from None
     require(
-        len(found.simulated) == len(found.support) == len(flow.names) > len(found.nominal) + 1
+        len(found.simulated) == len(found.support) == len(flow.names)
+        and len(found.latent_support) == len(flow.names) - len(found.nominal) - 1 > 0
         and all(i < len(found.nominal) for term in found.log_rate for i in term.factors),
         "its description does not fit its parameters",
     )
     return found
+
+
+def _within(rows: Floats, ranges: tuple[Range, ...]) -> NDArray[np.bool_]:
+    low, high = np.transpose(ranges)
+    return (rows >= low) & (rows <= high)
 
 
 def _blocks(count: int) -> list[slice]:

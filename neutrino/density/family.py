@@ -16,9 +16,8 @@ from nfconstraint.density import Density
 from nfconstraint.layers import AffineCoupling, Asinh, Spline
 from nfconstraint.layers.activation import Activation
 from nfconstraint.layers.affine_coupling import Hidden
-from nfconstraint.neutrino.density.coordinates import Coordinates
+from nfconstraint.neutrino.density.coordinates import Coordinates, Stack
 from nfconstraint.parameters import Parameters
-from nfconstraint.training.learning.blueprint import Stack
 
 ACTIVATION = Activation(function="silu")
 MAX_LOG_SCALE = 8.0
@@ -61,9 +60,6 @@ class EventFamily:
             )
             self._layers += [Asinh(moved=moved), spline]
 
-    def to_working(self, points: Floats) -> Floats:
-        return self._coordinates.to_working(points)
-
     def initial(self, rng: np.random.Generator) -> dict[str, Floats]:
         """The ends of the names tell the optimiser which variables to pull towards zero."""
         variables = {}
@@ -86,10 +82,12 @@ class EventFamily:
         order = tuple(range(self._size))
         return Density(Parameters(map(str, order)), *_model(order, self._stack(variables)))
 
-    def density(self, variables: Weights) -> Density:
+    def stored(self, variables: Weights) -> tuple[Architecture, Weights]:
         """In the user's units, as a file holds it."""
-        stack = self._coordinates.stack + self._stack(variables)
-        return Density.invertible(self.parameters, *_model(self._coordinates.order, stack))
+        return _model(self._coordinates.order, self._coordinates.stack + self._stack(variables))
+
+    def density(self, variables: Weights) -> Density:
+        return Density(self.parameters, *self.stored(variables))
 
     def _trained(self, layer: AffineCoupling | Asinh | Spline) -> dict[str, tuple[int, ...]]:
         shapes = {} if isinstance(layer, Asinh) else layer.shapes(self._size)

@@ -16,7 +16,7 @@ from nfconstraint.sampling import checked_count
 
 REACH, MAX_BINS = 3.0, 1000
 FALSE_ALARMS = 0.01
-MIN_CELLS = 5
+MIN_CELLS, MIN_EVENTS = 5, 50
 
 Integers = NDArray[np.intp]
 
@@ -73,14 +73,11 @@ def _affordable_cells(weights: Floats) -> float:
     """With `n` events in each of `k` cells, χ² is too large by about `k / n` times the weights'
     skew. That must stay well under its spread, √(2k).
     """
-    cells = effective = 0.0
-    if len(weights):
-        first, second, third = (np.sum((weights / weights.max()) ** n) for n in (1, 2, 3))
-        effective, skew = first**2 / second, third * first / second**2 - 1
-        cells = (effective / (4 + 20 * skew)) ** (2 / 3)
-    if cells < MIN_CELLS:
+    first, second, third = (np.sum((weights / weights.max(initial=0)) ** n) for n in (1, 2, 3))
+    if (effective := first**2 / second if len(weights) else 0.0) < MIN_EVENTS:
         raise InputError(f"too few events for a χ² test: they are worth {effective:.0f}")
-    return cells
+    skew = third * first / second**2 - 1
+    return max((effective / (4 + 20 * skew)) ** (2 / 3), MIN_CELLS)
 
 
 def _join_bins(places: Integers, below: Floats, least: float) -> tuple[Integers, Floats]:

@@ -1,5 +1,6 @@
 """`fit_density`: from simulated events to an event density."""
 
+import sys
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,17 +13,26 @@ from nfconstraint.arrays import Floats
 from nfconstraint.document import About
 from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
-from nfconstraint.neutrino.density.conditional import Conditional, Parts
+from nfconstraint.model import Model
+from nfconstraint.neutrino.density.coordinates import support
 from nfconstraint.neutrino.density.event_density import EventDensity
+from nfconstraint.neutrino.density.goodness import goodness_of_fit
 from nfconstraint.neutrino.density.rate import fit_rate, relative_rate
 from nfconstraint.neutrino.density.record import KEY, Description, RateTerm
-from nfconstraint.neutrino.density.sample import Sample, bounded_columns, checked_sample, split
-from nfconstraint.neutrino.simulation import as_events
+from nfconstraint.neutrino.density.sample import (
+    SURVEY_ROWS,
+    Sample,
+    bounded_columns,
+    checked_sample,
+    split,
+)
+from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.parameters import Parameters
-from nfconstraint.sampling import checked_count, generator
+from nfconstraint.sampling import checked_count
+from nfconstraint.training.progress import Display
 
-SURVEY_ROWS = 200_000
-MIN_MAX_SCORE, SCORE_MARGIN = 6.0, 0.5
+# Data are refused this many σ out in the latent space, unless simulated events come near that.
+LATENT_REACH, LATENT_MARGIN = 5.6, 0.5
 
 
 def fit_density(
@@ -51,64 +61,39 @@ def fit_density(
             have their physical bounds anyway.
         steps: The length of training. By default it grows with the number of events.
     """
-    from nfconstraint.assembly import assemble
-    from nfconstraint.neutrino.density.coordinates import Coordinates, support
-    from nfconstraint.neutrino.density.family import EventFamily
-    from nfconstraint.neutrino.density.fitting import maximise, sizes_for, steps_for
-    from nfconstraint.training.progress import Display
-
     began, seed = time.monotonic(), checked_count(seed, "seed")
-    steps = None if steps is None else checked_count(steps, "steps", least=1)
     nuisances, observables = _listed(nuisances), _listed(observables)
-    parameters, count = (
-        bounded_columns(nuisances, observables, energy, lower, upper),
-        len(nuisances),
+    parameters = bounded_columns(nuisances, observables, energy, lower, upper)
+    sample = checked_sample(as_events(events, parameters.names), parameters, len(nuisances))
+    facts = _rate(sample, _checked_nominal(nominal, nuisances, sample)) | _ranges(
+        sample, parameters
     )
-    sample = checked_sample(as_events(events, parameters.names), parameters, count)
-    central = _checked_nominal(nominal, nuisances, sample)
-    log_rate, total = _rate(sample, central)
-    fitted, apart, worth = split(sample, count, seed)
+    parts = split(sample, len(nuisances), seed)
     del sample
-    survey = fitted.at_most(SURVEY_ROWS)
-    coordinates = Coordinates(parameters, count, survey.points, survey.weights)
-    family, steps = EventFamily(coordinates, count, sizes_for(worth)), steps or steps_for(worth)
+
+    # This loads JAX, which a refusal and a user of the result can do without.
+    from nfconstraint.neutrino.density.fitting import default_steps, learn
+
+    steps = default_steps(parts.worth) if steps is None else checked_count(steps, "steps", least=1)
     with Display(progress, 0) as display:
         display.stage("Learning the event density")
-        density, curve = maximise(
-            family,
-            (fitted, apart),
-            worth,
-            steps,
-            generator(seed),
-            lambda f: display.training(f, None),
-        )
-    seen = np.vstack([fitted.points, apart.points])
-    reach = np.transpose(list(map(support, seen.T, parameters.lower, parameters.upper)))
-    reach[0, -1] = max(reach[0, -1], seen[:, -1].min() / 2)
-    parts = Parts(density, count, tuple(reach[:, -1]))
-    blocks = np.array_split(survey.points[:, :-1], 50)
-    score = max(abs(Conditional(parts, block).observable_scores).max() for block in blocks)
-    description = Description(
-        nominal=central.tolist(),
-        log_rate=log_rate,
-        total=total,
-        simulated=np.transpose([seen.min(axis=0), seen.max(axis=0)]).tolist(),
-        support=reach.T.tolist(),
-        max_score=max(MIN_MAX_SCORE, score + SCORE_MARGIN),
-        curve=tuple(curve),
-    )
-    stored = {k: v for k, v in density.weights.items() if not k.endswith(".inverse")}
-    model = assemble(parameters, density.architecture, stored)
+        model, curve = learn(parameters, len(nuisances), parts, steps, seed, display)
+    latent_support = _latent_support(model, len(nuisances), parts.fitted.at_most(SURVEY_ROWS))
+    description = Description(**facts, latent_support=latent_support, curve=curve)
+    flow = Flow(model).with_metadata({KEY: description.model_dump(mode="json")})
+    verdict = _verdict(EventDensity(flow), parts.apart)
+    if progress:
+        print(verdict, file=sys.stderr)
     provenance: dict[str, Any] = {
         "nfconstraint": nfconstraint.__version__,
-        "method": "maximum likelihood on simulated events",
-        "events": len(seen),
-        "effective_events": round(worth),
+        "events": len(parts.fitted),
+        "effective_events": round(parts.worth),
         "steps": steps,
         "seed": seed,
         "seconds": round(time.monotonic() - began, 1),
+        "notes": [verdict],
     }
-    about = About(provenance=provenance, metadata={KEY: description.model_dump(mode="json")})
+    about = About(provenance=provenance, metadata=flow.metadata)
     return EventDensity(Flow(replace(model, about=about)))
 
 
@@ -132,10 +117,35 @@ def _checked_nominal(nominal: Any, names: list[str], sample: Sample) -> Floats:
     return central
 
 
-def _rate(sample: Sample, nominal: Floats) -> tuple[tuple[RateTerm, ...], float]:
-    """Its dependence on the nuisance parameters, and the total weight at their nominal values."""
-    if not len(nominal):
-        return (), float(sample.weights.sum())
-    terms = fit_rate(sample.points[:, : len(nominal)] - nominal, sample.weights)
-    offsets = sample.at_most(SURVEY_ROWS).points[:, : len(nominal)] - nominal
-    return terms, float(sample.weights.sum() / relative_rate(terms, offsets).mean())
+def _rate(sample: Sample, nominal: Floats) -> dict[str, Any]:
+    terms: tuple[RateTerm, ...] = ()
+    total, count = sample.weights.sum(), len(nominal)
+    if count:
+        terms = fit_rate(sample.points[:, :count] - nominal, sample.weights)
+        some = sample.at_most(SURVEY_ROWS)
+        rates = [relative_rate(terms, block[:, :count] - nominal) for block in some.blocks()]
+        total *= np.average(1 / np.concatenate(rates), weights=some.weights)
+    return {"nominal": nominal.tolist(), "log_rate": terms, "total": total}
+
+
+def _ranges(sample: Sample, parameters: Parameters) -> dict[str, Any]:
+    columns = sample.points[sample.weights > 0].T
+    simulated = np.c_[columns.min(axis=1), columns.max(axis=1)]
+    reach = np.array(list(map(support, columns, parameters.lower, parameters.upper)))
+    reach[-1, 0] = max(reach[-1, 0], simulated[-1, 0] / 2)
+    return {"simulated": simulated.tolist(), "support": reach.tolist()}
+
+
+def _latent_support(model: Model, nuisances: int, sample: Sample) -> Any:
+    scores = np.vstack([model.density.to_base(block) for block in sample.blocks()])[:, nuisances:-1]
+    low = np.minimum(scores.min(axis=0) - LATENT_MARGIN, -LATENT_REACH)
+    high = np.maximum(scores.max(axis=0) + LATENT_MARGIN, LATENT_REACH)
+    return np.c_[low, high].tolist()
+
+
+def _verdict(density: EventDensity, apart: Sample) -> str:
+    events = Events(dict(zip(density.flow.names, apart.points.T, strict=True)), apart.weights)
+    try:
+        return f"The χ² test on {len(apart):,} events kept apart {goodness_of_fit(density, events)}"
+    except InputError as error:
+        return f"The density is untested: {error}"

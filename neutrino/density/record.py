@@ -32,6 +32,6 @@ class Description(Record):
     simulated: tuple[Range, ...]
     support: tuple[Range, ...]
     """How far each column of a larger simulation could plausibly reach."""
-    max_score: float = Field(gt=0)
-    """The same for the observables in the latent space."""
+    latent_support: tuple[Range, ...]
+    """The same for the observables in the latent space, in the order of the flow's coordinates."""
     curve: tuple[Review, ...]

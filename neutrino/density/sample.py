@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,8 @@ PHYSICAL_BOUNDS = {
 MIN_EVENTS, MAX_OBSERVABLES, MAX_NUISANCES = 200, 32, 200
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.1, 10_000
 # More than this share of the events at one value is no rounding of a continuous variable.
-MAX_PILE, PILE_ROWS = 0.2, 100_000
+MAX_PILE = 0.2
+SURVEY_ROWS, BLOCK_ROWS = 200_000, 4096
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,20 @@ class Sample:
     def __getitem__(self, rows: Any) -> "Sample":
         return Sample(self.points[rows], self.weights[rows])
 
+    def blocks(self) -> list[Floats]:
+        return np.array_split(self.points, 1 + len(self) // BLOCK_ROWS)
+
     def at_most(self, count: int) -> "Sample":
         if len(self) <= count:
             return self
         return self[np.random.default_rng(0).choice(len(self), count, replace=False)]
+
+
+class Split(NamedTuple):
+    fitted: Sample
+    apart: Sample
+    worth: float
+    """The fitted events, counted as independent ones without weights."""
 
 
 def bounded_columns(
@@ -70,10 +81,9 @@ def bounded_columns(
 def checked_sample(events: Events, parameters: Parameters, nuisances: int) -> Sample:
     """All the events, those of zero weight too: they count in a rate."""
     sample = Sample(events.array(parameters.names), events.each_weight)
-    if np.count_nonzero(sample.weights) < MIN_EVENTS:
-        count = np.count_nonzero(sample.weights)
+    if (count := np.count_nonzero(sample.weights)) < MIN_EVENTS:
         raise InputError(f"a density needs at least {MIN_EVENTS} events, but has {count}")
-    some = sample.at_most(PILE_ROWS)
+    some = sample.at_most(SURVEY_ROWS)
     for i, (name, column) in enumerate(zip(parameters.names, sample.points.T, strict=True)):
         bounds = f"from {parameters.lower[i]:g} to {parameters.upper[i]:g}"
         least, most = with_rounding(parameters.lower[i], parameters.upper[i])
@@ -88,11 +98,8 @@ def checked_sample(events: Events, parameters: Parameters, nuisances: int) -> Sa
     return sample
 
 
-def split(sample: Sample, nuisances: int, seed: int) -> tuple[Sample, Sample, float]:
-    """Events to fit, events to keep apart, and how many unweighted ones the first are worth.
-
-    Copies of one simulated event stay together and count once.
-    """
+def split(sample: Sample, nuisances: int, seed: int) -> Split:
+    """Keep some events apart. Copies of one simulated event stay together and count once."""
     keys, weights = row_keys(sample.points[:, nuisances:], seed), sample.weights
     apart = keys < np.uint64(2**64 * min(HELD_OUT_SHARE, MAX_HELD_OUT / len(sample)))
     fitted = ~apart & (weights > 0)
@@ -104,4 +111,4 @@ def split(sample: Sample, nuisances: int, seed: int) -> tuple[Sample, Sample, fl
             f"a density needs at least {MIN_EVENTS} events, but with their weights and repeats "
             f"these are worth {worth:.0f}"
         )
-    return sample[fitted], sample[apart & (weights > 0)], float(worth)
+    return Split(sample[fitted], sample[apart & (weights > 0)], float(worth))

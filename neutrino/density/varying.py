@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
+from nfconstraint.neutrino.density.rate import LEAST_GROUP
 from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.parameters import Parameters, as_floats, quote_names
 from nfconstraint.sampling import Seed, checked_count, generator
@@ -32,13 +33,17 @@ def vary(
         copies: How often each event is dealt out. More copies teach more of the response.
     """
     events, nuisances = as_events(events), Parameters(names)
-    throws = np.atleast_2d(nuisances.as_points(throws, "the throws"))
+    # A throw that came twice, as in a chain, would seem to have twice the rate.
+    throws = np.unique(np.atleast_2d(nuisances.as_points(throws, "the throws")), axis=0)
     copies, rng = checked_count(copies, "copies", least=1), generator(seed)
     if taken := [name for name in nuisances.names if name in events]:
         raise InputError(f"the events already have a column {quote_names(taken)}")
     usable = np.flatnonzero(events.each_weight)
-    if not 0 < len(throws) <= copies * len(usable):
-        raise InputError(f"cannot deal {copies * len(usable):,} events to {len(throws):,} throws")
+    if not 0 < LEAST_GROUP * len(throws) <= copies * len(usable):
+        raise InputError(
+            f"each of the {len(throws):,} throws needs at least {LEAST_GROUP} events, but there "
+            f"are {copies * len(usable):,} to deal: give fewer throws or more copies"
+        )
     dealt = np.concatenate([rng.permutation(usable) for _ in range(copies)])
     hands, share = np.array_split(dealt, len(throws)), events.total / len(throws)
     weights = []
