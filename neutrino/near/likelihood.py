@@ -18,6 +18,8 @@ from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events
 from nfconstraint.sampling import Seed, checked_count, generator
 from nfconstraint.training import Target
 
+# Totals that differ by more than this were not scaled to one exposure.
+MAX_RATIO = 1.8
 # A Jacobian takes a megabyte for each point.
 GRADIENT_BLOCK = 8
 # Of the differences that give the Hessian, in errors with all other parameters fixed.
@@ -57,6 +59,12 @@ class NearDetector:
         self.data = binning.count(data)
         if empty := np.count_nonzero(self.histogram.nominal == 0):
             raise InputError(f"{empty} of the {len(binning)} bins hold no simulated event")
+        expected, observed = self.histogram.nominal.sum(), self.data.sum()
+        if not 1 / MAX_RATIO < observed / expected < MAX_RATIO:
+            raise InputError(
+                f"the simulation expects {expected:.4g} events and the data hold {observed:.4g}: "
+                "weight the simulation to the data's exposure"
+            )
         self._relative_variance = self.histogram.variance / self.histogram.nominal**2
 
     @classmethod

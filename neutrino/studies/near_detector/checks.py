@@ -48,7 +48,7 @@ class Check:
 
 def ress(weights: Weights) -> Check:
     own = weights.flow
-    return Check("rESS", own.ress, MIN_RESS, True, own.ress_error, weights.gaussian.ress)
+    return Check("rESS", own.ress, MIN_RESS, True, own.ress_error, weights.gaussian.ress, "{:.3%}")
 
 
 def effective(chain: MarkovChain) -> Check:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+from scipy import stats
+
 from nfconstraint import sampling
 from nfconstraint.flow import Flow
 from nfconstraint.neutrino.far import FarStudy, study_far_detector
@@ -13,6 +16,8 @@ from nfconstraint.neutrino.studies.near_detector.spectra import spectra
 from nfconstraint.report import MarkovChain, Report, flow_metropolis, metropolis, validate
 from nfconstraint.report.weights import LogWeights
 from nfconstraint.training.progress import Display
+
+SKEW_THROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ def run(
         target,
         chain,
         spectra(near),
-        parameters=[dial.name for dial in near.systematics.dials],
+        parameters=_most_skewed_first(near, flow, rng),
         max_calls=size.report_calls,
         throws=size.throws,
         workers=0,
@@ -92,8 +97,7 @@ def run(
     with Display(True, 0) as display:
         # Few draws flatter the Gaussian. The flow's many come free with the chain.
         display.stage("Weighing the Gaussian's draws")
-        draws = report.gaussian.sample(size.gaussian_draws, rng)
-        gaussian = LogWeights(-near.nll(draws) - report.gaussian.log_prob(draws))
+        gaussian = _weigh(near, report.gaussian, size.gaussian_draws, rng, display)
         assert report.weights
         assert chain.log_weights is not None
         own = LogWeights(chain.log_weights)
@@ -101,3 +105,20 @@ def run(
         display.stage("Timing throws")
         speeds = throughput.table(flow, size.throws // 10)
     return Study(near, flow, chain, walk, report, far, speeds)
+
+
+def _most_skewed_first(near: NearDetector, flow: Flow, rng: np.random.Generator) -> list[str]:
+    """The dials. Only the first few are profiled and drawn in pairs."""
+    names = [dial.name for dial in near.systematics.dials]
+    throws = flow.sample(SKEW_THROWS, rng)[:, flow.model.parameters.positions(names)]
+    return [names[i] for i in np.argsort(-abs(stats.skew(throws)))]
+
+
+def _weigh(
+    near: NearDetector, model: Flow, count: int, rng: np.random.Generator, display: Display
+) -> LogWeights:
+    log_weights: list[float] = []
+    for draws in model.sample_chunks(count, rng, chunk_size=sampling.BLOCK_ROWS):
+        log_weights.extend(-near.nll(draws) - model.log_prob(draws))
+        display.training(len(log_weights) / count, None)
+    return LogWeights(np.array(log_weights))

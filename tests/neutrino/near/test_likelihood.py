@@ -160,6 +160,13 @@ def test_a_bin_without_simulation_is_refused(near):
         NearDetector(neutrinos, neutrinos, binning=near.binning)
 
 
+@pytest.mark.parametrize("scale", [1e-42, 0.5, 2])
+def test_a_simulation_of_another_exposure_is_refused(near, scale):
+    events = near.simulation
+    with pytest.raises(InputError, match="to the data's exposure"):
+        NearDetector(events.with_weights(scale * events.each_weight), events)
+
+
 def test_real_events_with_the_real_covariance(shared):
     release = read_t2k_flux(shared / "data/t2k_flux")
     near = NearDetector.from_events(shared / "data/events/NuWro_FlatTree_2024.root", 1, release)
