@@ -1,6 +1,5 @@
 """`nfconstraint oscillation`"""
 
-import json
 import math
 import sys
 from dataclasses import dataclass
@@ -11,21 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nfconstraint.cli.arguments import assignments, check_output, option_groups, refuse_options
-from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.cli.terminal import printable
 from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path
 
 if TYPE_CHECKING:
     from nfconstraint.neutrino.density import EventDensity
-    from nfconstraint.neutrino.oscillation import Posterior
     from nfconstraint.neutrino.simulation import Events
 
-OUTPUTS = ("density.nfm", "training.png", "posterior.png", "posterior.npz", "intervals.json")
-LEVELS = (0.68, 0.95)
-# The share of the simulation that is kept back for the χ² test.
-TEST_SHARE = 0.05
-MAX_RATE_PULL = 5.0
-UNITS = {"theta": ("θ (rad)", 1.0), "dm2": ("Δm² (10⁻³ eV²)", 1e3)}
+RESULTS = ("posterior.png", "posterior.npz", "intervals.json")
+# What is kept back from the simulation for the χ² test.
+TEST_SHARE, LEAST_TEST_EVENTS = 0.05, 300
 
 
 class Octant(StrEnum):
@@ -34,11 +29,15 @@ class Octant(StrEnum):
     second = "second"
 
 
-OCTANTS = {"both": (0, 2), "first": (0, 1), "second": (1, 2)}  # in units of π/4
+OCTANTS = {
+    "both": (0, math.pi / 2),
+    "first": (0, math.pi / 4),
+    "second": (math.pi / 4, math.pi / 2),
+}
 
 
-def _option(text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar)
+def _option(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar)
 
 
 @dataclass(frozen=True)
@@ -101,76 +100,75 @@ def oscillation(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The folder for the density, plot and numbers.")
     ] = Path("oscillation_output"),
-    seed: Annotated[int, typer.Option(min=0, help="For the training.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, help="For the training and the throws.")] = 1,
     simulated: Simulation,
     observed: Data,
 ) -> None:
     """Measure θ and Δm² from a simulation and a data set."""
     from nfconstraint import load
+    from nfconstraint.cli import oscillation_results as results
     from nfconstraint.neutrino import oscillation as analysis
     from nfconstraint.neutrino.density import load_density
-    from nfconstraint.neutrino.oscillation.plots import plot_posterior
-    from nfconstraint.neutrino.oscillation.probability import checked_range
+    from nfconstraint.neutrino.oscillation.basis import EnergyBasis
 
     # Everything that can be refused is, before the training.
-    survival = analysis.two_flavour(baseline, checked_range("dm2", dm2)[1])
-    if dm2[0] < 0 or not (count is None or 0 < count < math.inf):
-        raise InputError("--count must be above 0, and --dm2 cannot be below it")
-    backgrounds = _backgrounds("--background", background, None)
-    backgrounds += _backgrounds("--oscillated-background", oscillated_background, survival)
+    if not (0 <= dm2[0] < dm2[1] < math.inf and (count is None or 0 < count < math.inf)):
+        raise InputError("--count must be above 0, and --dm2 a rising range from 0 or more")
+    survival = analysis.two_flavour(baseline, dm2[1])
+    sources = _backgrounds("--background", background, None)
+    sources += _backgrounds("--oscillated-background", oscillated_background, survival)
+    backgrounds = [analysis.Component(*source) for source in sources]
     if backgrounds and count is None:
         raise InputError("with a background, --count must say how large the signal is")
-    flow, density, events = constraint and load(constraint), None, None
-    if simulation.suffix == ".nfm":
+    flow, signals = load(constraint) if constraint else None, dict[str, Any]()
+    if is_saved := simulation.suffix == ".nfm":
         refuse_options(simulated, "a saved density")
-        density = load_density(simulation)
-        observables = density.observables
+        signals["Flow"] = load_density(simulation)
+        observables = signals["Flow"].observables
     else:
         observables = tuple(simulated.observable or ("p_mu", "theta_mu"))
         how = (simulated.column, simulated.select, simulated.weight, simulated.tree)
         events = _read(simulation, (*observables, "E_nu"), *how)
-    if flow and not any(d and d.nuisances for d in (density, *(b.density for b in backgrounds))):
-        raise InputError("--constraint needs a saved density that has nuisance parameters")
+        EnergyBasis(survival, events["E_nu"].min(), events["E_nu"].max())  # finds wrong units
+    if bool(flow) != any(part.nuisances for part in (*signals.values(), *backgrounds)):
+        raise InputError("a saved density with nuisance parameters and --constraint go together")
     found = _read(data, observables, *vars(observed).values())
-    histogram = None
-    if events is not None and simulated.histogram is not None:
-        histogram = analysis.HistogramDensity(events, observables, bins=simulated.histogram)
-    output.expanduser().mkdir(parents=True, exist_ok=True)
-    for name in OUTPUTS[2 if density else 0 :]:
-        saved = [Path(text.rpartition("=")[0]) for text in (background or [])]
-        saved += [Path(text.rpartition("=")[0]) for text in (oscillated_background or [])]
-        for source in (simulation, data, constraint, *saved):
-            check_output(output / name, source)
+    if (bins := simulated.histogram) is not None:
+        signals["Histogram"] = analysis.HistogramDensity(events, observables, bins=bins)
+    (folder := output.expanduser()).mkdir(parents=True, exist_ok=True)
+    for name in RESULTS if is_saved else (*RESULTS, "density.nfm", "training.png"):
+        for source in (simulation, data, constraint, *(file for file, _, _ in sources)):
+            check_output(folder / name, source)
 
-    if events is not None:
-        density = _train(events, observables, simulated.steps, seed, output)
-    within = {"theta": tuple(end * math.pi / 4 for end in OCTANTS[octant]), "dm2": dm2}
-    posteriors = {}
-    for label, signal in {"Flow": density, "Histogram": histogram}.items():
-        if signal is not None:
-            parts = [analysis.Component(signal, count or found.total, survival), *backgrounds]
-            likelihood = analysis.Likelihood(found, *parts, shape_only=count is None)
-            posteriors[label] = analysis.posterior(likelihood, within=within, constraint=flow)  # type: ignore[arg-type]
-            if label == "Flow":
-                _print_rate(likelihood, posteriors[label], count)
-    _print_intervals(posteriors)
-    with atomic_path(output / "posterior.png") as scratch:
-        plot_posterior(posteriors).savefig(scratch)
-    _write_numbers(posteriors, output, {"count": count, "baseline": baseline, "ranges": within})
-    print("\n" + printable(f"Wrote {', '.join(OUTPUTS[2:])} in {output}"))
+    if not is_saved:
+        signals = {"Flow": _train(events, observables, simulated.steps, seed, folder), **signals}
+    within, posteriors = {"theta": OCTANTS[octant], "dm2": dm2}, {}
+    for label, signal in signals.items():
+        parts = [analysis.Component(signal, count or found.total, survival), *backgrounds]
+        likelihood = analysis.Likelihood(found, *parts, shape_only=count is None)
+        posteriors[label] = analysis.posterior(
+            likelihood, within=within, constraint=flow, seed=seed
+        )
+        if label == "Flow":
+            results.check_rate(likelihood, posteriors[label], count)
+    results.print_intervals(posteriors)
+    settings = {"count": count, "baseline": baseline, "ranges": within}
+    results.write_results(posteriors, folder, settings)
+    print("\n" + printable(f"Wrote {', '.join(RESULTS)} in {output}"))
 
 
-def _backgrounds(option: str, texts: list[str] | None, survival: Any) -> list[Any]:
-    from nfconstraint.neutrino.oscillation import Component
-
-    parts = []
-    for file, number in assignments(option, texts or [], "FILE.nfm=N").items():
+def _backgrounds(
+    option: str, texts: list[str] | None, survival: Any
+) -> list[tuple[Path, float, Any]]:
+    """The arguments of each one's `Component`."""
+    sources = []
+    for text in texts or []:
+        ((file, number),) = assignments(option, [text], "FILE.nfm=N").items()
         try:
-            count = float(number)
+            sources.append((Path(file), float(number), survival))
         except ValueError:
             raise InputError(f"{option} takes FILE.nfm=N, but {number!r} is no number") from None
-        parts.append(Component(file, count, survival))
-    return parts
+    return sources
 
 
 def _read(
@@ -201,7 +199,9 @@ def _train(
     from nfconstraint.neutrino.density import fit_density, goodness_of_fit
     from nfconstraint.neutrino.density.plots import plot_training
 
-    unseen, training = events.split(TEST_SHARE, seed)
+    unseen, training = events.split(
+        min(max(TEST_SHARE, LEAST_TEST_EVENTS / len(events)), 0.5), seed
+    )
     density = fit_density(training, observables, steps=steps, seed=seed)
     density.save(output / "density.nfm")
     with atomic_path(output / "training.png") as scratch:
@@ -214,48 +214,3 @@ def _train(
             "Warning: the density differs from the simulation; measure its bias.", file=sys.stderr
         )
     return density
-
-
-def _print_rate(likelihood: Any, found: "Posterior", count: float | None) -> None:
-    if count is None:
-        print("The number of events was not used. --count adds it, and narrows the intervals.")
-    elif not likelihood.nuisances:
-        expected, seen = likelihood.expected(found.best_fit), likelihood.data.total
-        print(f"The best fit expects {expected:,.1f} events, and {seen:,.1f} were observed.")
-        if abs(seen - expected) > MAX_RATE_PULL * math.sqrt(expected + 1):
-            raise InputError(
-                f"no oscillation explains {seen:,.0f} events: the best fit expects {expected:,.0f}. "
-                "--count is the number expected without oscillation; check it, and --baseline"
-            )
-
-
-def _print_intervals(posteriors: dict[str, "Posterior"]) -> None:
-    rows = [["", "", "Best fit", *(f"{level:.0%} interval" for level in LEVELS), "95% densest"]]
-    for label, found in posteriors.items():
-        for name, (title, scale) in UNITS.items():
-            spans = [[found.interval(name, level)] for level in LEVELS] + [found.regions(name)]
-            cells = [", ".join(f"{a * scale:.4f} to {b * scale:.4f}" for a, b in s) for s in spans]
-            rows.append([label, title, f"{found.best_fit[name] * scale:.4f}", *cells])
-    print()
-    print_columns(rows)
-
-
-def _write_numbers(posteriors: dict[str, "Posterior"], output: Path, settings: Any) -> None:
-    import numpy as np
-
-    results = {
-        label.lower(): {
-            name: {
-                "best_fit": found.best_fit[name],
-                "intervals": {level: found.interval(name, level) for level in LEVELS},
-                "regions": {level: found.regions(name, level) for level in LEVELS},
-            }
-            for name in found.names
-        }
-        for label, found in posteriors.items()
-    }
-    with atomic_path(output / "intervals.json") as scratch:
-        scratch.write_text(json.dumps(results | settings, indent=2) + "\n", encoding="utf-8")
-    flow = posteriors["Flow"]
-    with atomic_path(output / "posterior.npz") as scratch:
-        np.savez(scratch, theta=flow.axes["theta"], dm2=flow.axes["dm2"], density=flow.density)

@@ -71,11 +71,20 @@ class Asimov:
         events = concatenate(self._batches)
         return events.with_weights(events.each_weight * count / len(self._batches))
 
-    def bias(self, density: Any) -> Bias:
-        """The fit stays between the walls on either side of the truth, such as in its octant."""
-        likelihood = Likelihood(self.data(COUNT), Component(density, COUNT, self.oscillation))
-        errors = self._errors(likelihood)
-        fit = Minuit(likelihood, **self.truth)
+    def bias(self, density: Any, nuisances: Mapping[str, float] | None = None) -> Bias:
+        """The fit stays between the walls on either side of the truth, such as in its octant.
+
+        A conditional density is held at the `nuisances` that the simulation was made with.
+        """
+        signal, held = Component(density, COUNT, self.oscillation), dict(nuisances or {})
+        if set(held) != set(signal.nuisances):
+            raise InputError(f"give nuisances= the values of the density's own, {signal.nuisances}")
+        rate = signal.density.rate(np.array([held[n] for n in signal.nuisances])) if held else 1
+        likelihood = Likelihood(self.data(COUNT * rate), signal)
+        errors = self._errors(likelihood, self.truth | held)
+        fit = Minuit(likelihood, **self.truth, **held)
+        for name in held:
+            fit.fixed[name] = True
         for name, true in self.truth.items():
             ends = np.array([*likelihood.limits[name], *self.oscillation.walls.get(name, ())])
             fit.limits[name] = ends[ends < true].max(), ends[ends > true].min()
@@ -85,22 +94,22 @@ class Asimov:
             raise NFConstraintError(f"the fit to the Asimov data stopped at {fit.values}")
         return Bias({name: fit.values[name] - true for name, true in self.truth.items()}, errors)
 
-    def _errors(self, likelihood: Likelihood) -> dict[str, float]:
+    def _errors(self, likelihood: Likelihood, point: dict[str, float]) -> dict[str, float]:
         """From the scatter of the batches' own best fits, each one Newton step from the truth."""
-        scores = np.array([self._scores(likelihood, name) for name in self.truth]).T
+        scores = np.array([self._scores(likelihood, point, name) for name in self.truth]).T
         weighted = scores * likelihood.weights[:, None]
         starts = np.cumsum([0, *map(len, self._batches[:-1])])
         steps = np.linalg.solve(weighted.T @ scores, np.add.reduceat(weighted, starts).T)
         errors = steps.std(axis=1, ddof=1) * math.sqrt(len(starts))
         return dict(zip(self.truth, errors.tolist(), strict=True))
 
-    def _scores(self, likelihood: Likelihood, name: str) -> Floats:
+    def _scores(self, likelihood: Likelihood, point: dict[str, float], name: str) -> Floats:
         """The derivative of each event's log-intensity."""
         true, step = self.truth[name], STEP * np.ptp(likelihood.limits[name])
         ends = (*likelihood.limits[name], *self.oscillation.walls.get(name, ()))
         if any(abs(true - end) <= 10 * step for end in ends):
             raise InputError(f"no bias can be measured with {name} = {true:.6g}, on a boundary")
-        low, high = (likelihood.intensity(self.truth | {name: true + s}) for s in (-step, step))
+        low, high = (likelihood.intensity(point | {name: true + s}) for s in (-step, step))
         return (high - low) / (high + low) / step
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ class Component:
         reweight: Reweight | None = None,
         nuisances: Sequence[str] = (),
     ) -> None:
-        if not (isinstance(count, Real) and 0 < float(count) < math.inf):
+        if not (isinstance(count, float | int | np.number) and 0 < count < math.inf):
             raise InputError(
                 f"the events expected without oscillation must be a positive number, not {count!r}"
             )

@@ -12,6 +12,7 @@ from nfconstraint.neutrino.oscillation import quadrature
 from nfconstraint.neutrino.oscillation.component import Component
 from nfconstraint.neutrino.oscillation.histogram import HistogramDensity
 from nfconstraint.neutrino.oscillation.probability import in_double_precision
+from nfconstraint.parameters import quote_names
 
 Values = Mapping[str, Any]
 
@@ -103,10 +104,18 @@ class FoldedWithNuisances(Folded):
         if component.reweight is None:
             return energies, weights
         observables = namespace(x).repeat(x.T, energies.shape[1], axis=1)
-        events = dict(zip(density.observables, observables, strict=True))
+        events = _Columns(zip(density.observables, observables, strict=True))
         events[density.energy] = energies.reshape(-1)
         factors = component.reweight(events, _vector(values, component.reweighted))
         return energies, weights * _checked_factors(factors, energies.shape)
+
+
+class _Columns(dict[str, Array]):
+    def __missing__(self, name: str) -> Array:
+        raise InputError(
+            f"reweight asks for {name!r}, but the density has only {quote_names(self)}. Compute it "
+            "from those, or make the density conditional on the nuisance"
+        )
 
 
 def fold(component: Component, x: Floats, covered: NDArray[np.bool_]) -> Folded:

@@ -82,7 +82,7 @@ def narrowed(log_posterior: Callable[[Axes], Floats], box: Ranges) -> Ranges:
 def steps_in_sigma(posterior: Posterior) -> dict[str, float]:
     """Each axis's step at the highest point, over the posterior's width there."""
     values = posterior.log_density
-    top = np.unravel_index(values.argmax(), values.shape)
+    top: Any = np.unravel_index(values.argmax(), values.shape)
     found = {}
     for i, (name, axis) in enumerate(posterior.axes.items()):
         middle = int(np.clip(top[i], 1, len(axis) - 2))

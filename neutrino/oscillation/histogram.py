@@ -1,6 +1,6 @@
 """The paper's cross-check: a histogram of the simulation, interpolated (equations 35-39)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class HistogramDensity:
     ) -> None:
         self.observables, self.energy = tuple(observables), energy
         events = as_events(simulation, names := (*self.observables, energy))
-        sizes = [*([bins] * len(self.observables) if np.ndim(bins) == 0 else bins), energy_bins]  # type: ignore[misc]
+        sizes = [*(bins if isinstance(bins, Iterable) else [bins] * (len(names) - 1)), energy_bins]
         sizes = [checked_count(size, "a number of bins", least=2) for size in sizes]
         if len(sizes) != len(names) or np.prod(sizes, dtype=float) > MAX_CELLS:
             raise InputError(
@@ -54,11 +54,11 @@ class HistogramDensity:
         *self._edges, _ = (edges for edges, _ in cuts)
         shape = tuple(len(edges) - 1 for edges, _ in cuts)
         cells = np.ravel_multi_index([places for _, places in cuts], shape)
-        self._contents = np.bincount(cells, weights, np.prod(shape)).reshape(shape)
-        self._shares = np.bincount(cuts[-1][1], weights)
+        self._contents: Any = np.bincount(cells, weights, np.prod(shape)).reshape(shape)
+        self._shares: Any = np.bincount(cuts[-1][1], weights)
         # The phase is linear in 1/E, so that is what to average in a bin.
         self._energies = self._shares / np.bincount(cuts[-1][1], weights / events[energy])
-        self._contents += FLOOR / len(events) * self._shares
+        self._contents = self._contents + FLOOR / len(events) * self._shares
 
     def spectrum(self) -> tuple[Floats, Floats]:
         return self._energies, self._shares

@@ -9,10 +9,9 @@ with needs_extra("train"):
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
+from nfconstraint.neutrino.oscillation.probability import UNITS
 from nfconstraint.neutrino.oscillation.summary import Posterior
 
-# Each known parameter's label, and the factor from its value to that label's unit.
-UNITS = {"theta": (r"$\theta$ (rad)", 1.0), "dm2": (r"$\Delta m^2$ ($10^{-3}$ eV$^2$)", 1e3)}
 STYLES = (("#d55e00", "*"), ("#0072b2", "+"), ("#009e73", "1"), ("#cc79a7", "2"))
 LEVELS = {0.95: "-", 0.68: "--"}
 # Axes show where the marginal density is above this share of its peak.
@@ -57,6 +56,7 @@ def draw_contours(axes: Axes, posteriors: Posteriors, truth: Truth = None) -> No
     if truth:
         axes.plot(truth[x] * x_scale, truth[y] * y_scale, "x", color="black")
     axes.set(xlabel=x_label, ylabel=y_label)
+    axes.locator_params(nbins=6)
     axes.set(xlim=_shown(x, posteriors, truth), ylim=_shown(y, posteriors, truth))
 
 
@@ -84,6 +84,7 @@ def _draw_marginals(axes: Axes, name: str, posteriors: Posteriors, truth: Truth)
         axes.axvline(truth[name] * scale, color="black", ls=":")
     axes.set(xlabel=label, ylabel="Posterior density", xlim=_shown(name, posteriors, truth))
     axes.set_ylim(bottom=0)
+    axes.locator_params(nbins=6)
 
 
 def _shown(name: str, posteriors: Posteriors, truth: Truth) -> tuple[float, float]:

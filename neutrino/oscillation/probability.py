@@ -16,6 +16,8 @@ from nfconstraint.parameters import as_floats
 
 Ranges = Mapping[str, tuple[float, float]]
 
+# Each built-in parameter's heading, and the factor from its value to that heading's unit.
+UNITS = {"theta": ("θ (rad)", 1.0), "dm2": ("Δm² (10⁻³ eV²)", 1e3)}
 MAX_DM2 = 6e-3  # eV²
 PROBES = 32
 ROUNDING = 1e-6

@@ -52,6 +52,8 @@ class Scan:
         size = int(np.prod(self._shape))
         tables = [term.basis.table({**values, **self._points}) for term in self._likelihood.terms]
         table = np.vstack([np.broadcast_to(part, (len(part), size)) for part in tables])
-        shapes, sizes, _ = np.linalg.svd(np.linalg.qr(table.T, mode="r").T, full_matrices=False)
+        shapes, sizes, _ = np.linalg.svd(
+            np.transpose(np.linalg.qr(table.T, mode="r")), full_matrices=False
+        )
         self._shapes = shapes[:, sizes >= RANK_TOLERANCE * sizes[0]]
         self._amounts = self._shapes.T @ table

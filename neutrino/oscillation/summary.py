@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import maximum_filter
@@ -118,7 +119,7 @@ def checked_level(level: float) -> float:
     return level
 
 
-def _peaks(values: Floats) -> Floats:
+def _peaks(values: Floats) -> NDArray[np.bool_]:
     return values == maximum_filter(values, size=3, mode="nearest")
 
 

@@ -2,7 +2,8 @@
 
 from nfconstraint.neutrino.density import EventDensity
 from nfconstraint.neutrino.oscillation import Asimov, HistogramDensity
-from nfconstraint.neutrino.studies.oscillation.section import UNITS, Check, Section
+from nfconstraint.neutrino.oscillation.probability import UNITS
+from nfconstraint.neutrino.studies.oscillation.section import Check, Section
 from nfconstraint.neutrino.studies.oscillation.settings import OSCILLATION, TRUTHS, Study
 
 BATCHES = 12

@@ -16,7 +16,8 @@ from nfconstraint.neutrino.oscillation import (
     pseudo_experiment,
 )
 from nfconstraint.neutrino.oscillation.plots import draw_contours, draw_legend
-from nfconstraint.neutrino.studies.oscillation.section import UNITS, Check, Section
+from nfconstraint.neutrino.oscillation.probability import UNITS
+from nfconstraint.neutrino.studies.oscillation.section import Check, Section
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FEW_EVENTS,
     FIRST_OCTANT,

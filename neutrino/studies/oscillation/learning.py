@@ -1,12 +1,15 @@
 """Learning the density (figures 1 and 2), from the generator and from real simulated events."""
 
+from typing import Any
+
 from nfconstraint.neutrino.density import EventDensity, fit_density, goodness_of_fit
 from nfconstraint.neutrino.density.plots import plot_latent, plot_training
 from nfconstraint.neutrino.oscillation import Component, Likelihood, posterior, pseudo_experiment
 from nfconstraint.neutrino.oscillation.plots import plot_posterior
+from nfconstraint.neutrino.oscillation.probability import UNITS
 from nfconstraint.neutrino.simulation import Events
 from nfconstraint.neutrino.studies.oscillation.experiments import pull
-from nfconstraint.neutrino.studies.oscillation.section import UNITS, Check, Section, span
+from nfconstraint.neutrino.studies.oscillation.section import Check, Section, span
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FIRST_OCTANT,
     OSCILLATION,
@@ -41,10 +44,10 @@ def recovery(study: Study, events: Events) -> Section:
     rng = study.rng("recovery")
     training, rest = events.split(TRAINING_SHARE, rng)
     density = fit_density(
-        training, steps=study.size.steps, seed=study.seed, progress=study.progress
+        training, steps=study.size.recovery_steps, seed=study.seed, progress=study.progress
     )
     rows = [["Events", "Parameter", "True", "Best fit", "95% interval", "Off by (σ)"]]
-    pulls, figures = [], {}
+    pulls, figures = [], dict[str, Any]()
     for truth in study.each("Fitting the other events", TRUTHS):
         data, count = pseudo_experiment(rest, OSCILLATION, truth, seed=rng)
         likelihood = Likelihood(data, Component(density, count, OSCILLATION))

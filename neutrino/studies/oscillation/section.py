@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nfconstraint.files import atomic_path
-
-# Each parameter's heading, and the factor from its value to that heading's unit.
-UNITS = {"theta": ("θ (rad)", 1.0), "dm2": ("Δm² (10⁻³ eV²)", 1e3)}
+from nfconstraint.neutrino.oscillation.probability import UNITS
 
 
 class Check(NamedTuple):

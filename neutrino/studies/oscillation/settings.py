@@ -33,7 +33,7 @@ FEW_EVENTS = 500
 @dataclass(frozen=True)
 class Size:
     training_events: int
-    steps: int | None
+    steps: int
     test_events: int
     many_events: int
     """In the larger experiments of table 1."""
@@ -45,23 +45,25 @@ class Size:
     asimov_rows: int
     coverage_experiments: int
     conditional_events: int
-    conditional_steps: int | None
+    conditional_steps: int
+    recovery_steps: int | None
     looseness: float
     """The factor on the goals that depend on how well the density is learned."""
 
 
 PAPER = Size(
-    training_events=2**23,
-    steps=None,
-    test_events=1_000_000,
+    training_events=2**21,
+    steps=32_000,
+    test_events=200_000,
     many_events=50_000,
     histogram_events=2**23,
     binnings=((25, 50), (50, 100), (100, 200)),
     asimov_events=2**19,
     asimov_rows=20_000,
     coverage_experiments=500,
-    conditional_events=2**21,
-    conditional_steps=None,
+    conditional_events=2**20,
+    conditional_steps=16_000,
+    recovery_steps=None,
     looseness=1,
 )
 QUICK = Size(
@@ -74,8 +76,9 @@ QUICK = Size(
     asimov_events=2**15,
     asimov_rows=2000,
     coverage_experiments=40,
-    conditional_events=2**18,
+    conditional_events=2**17,
     conditional_steps=2000,
+    recovery_steps=2000,
     looseness=15,
 )
 

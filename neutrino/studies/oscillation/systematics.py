@@ -1,4 +1,4 @@
-"""One experiment with systematics, analysed at each of the three levels of the paper's section V."""
+"""One experiment with systematics, at each of the three levels of the paper's section V."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,8 +20,10 @@ from nfconstraint.neutrino.oscillation import (
     pseudo_experiment,
 )
 from nfconstraint.neutrino.oscillation.plots import plot_posterior
+from nfconstraint.neutrino.oscillation.probability import UNITS
+from nfconstraint.neutrino.simulation import concatenate
 from nfconstraint.neutrino.simulation.kinematics import MUON, NUCLEON
-from nfconstraint.neutrino.studies.oscillation.section import UNITS, Check, Section, span
+from nfconstraint.neutrino.studies.oscillation.section import Check, Section, span
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FIRST_OCTANT,
     OSCILLATION,
@@ -30,37 +32,40 @@ from nfconstraint.neutrino.studies.oscillation.settings import (
 )
 from nfconstraint.training import Target, train
 
-NAMES = ("flux_norm", "flux_tilt", "missing_energy")
-NOMINAL, PRIOR_SIGMAS = np.array([1.0, 0.0, 0.0]), np.array([0.1, 0.15, 0.4])
+NAMES = ("flux_norm", "flux_peak", "missing_energy")
+NOMINAL, PRIOR_SIGMAS = np.array([1.0, 0.0, 0.0]), np.array([0.1, 0.4, 0.4])
 TRUE_NUISANCES, TRUTH = np.array([1.05, -0.1, 0.15]), TRUTHS[2]
-# Events without oscillation. About 500 survive at the far detector.
-NEAR_COUNT, FAR_COUNT = 1800, 1800
+# Events without oscillation. About 500 survive at the far detector, and the near sample is no
+# larger, so that it leaves a systematic error worth comparing.
+NEAR_COUNT, FAR_COUNT = 400, 2000
 POOL = 200_000
 FLUX_PEAK, BINDING = 0.6, 0.027  # GeV
-RESOLUTION = 0.1
+FLUX_WIDTH, RESOLUTION = 0.35, 0.1  # as shares of the energy
 NEAR_CALLS = 6000
-THROWS, WIDENING = 4096, 1.4
+# The conditional density is trained this many σ to each side: wide throws show the response best.
+THROWS, REACH = 2048, 5
 LEVELS = (0.68, 0.95)
 PRECISION, AGREEMENT, LEAST_WIDENING = 0.02, 0.1, 0.3
 ALONE, JOINT = "No systematics", "3: joint fit"
 
 
-def reweight(events: Mapping[str, Array], values: Array) -> Array:
-    """The flux's size and slope, and a dial that favours energies above what the muon suggests."""
-    norm, tilt, missing = values
+def reweight(events: Any, values: Array) -> Array:
+    """The flux's size and peak, and a dial that favours energies above what the muon suggests."""
+    norm, peak, missing = values
     momentum, energy = events["p_mu"], events["E_nu"]
     muon, target = np.hypot(momentum, MUON), NUCLEON - BINDING
     recoil = target - muon + momentum * np.cos(events["theta_mu"])
     # The true energy over that of a collision with a nucleon at rest.
     ratio = 2 * energy * recoil / (NUCLEON**2 - target**2 - MUON**2 + 2 * target * muon)
     excess = np.tanh((ratio - 1) / RESOLUTION)
-    return norm * namespace(values).exp(tilt * np.log(energy / FLUX_PEAK) + missing * excess)
+    offset = np.log(energy / FLUX_PEAK) / FLUX_WIDTH
+    return norm * namespace(values).exp(peak * offset * np.exp(-(offset**2) / 2) + missing * excess)
 
 
 def three_levels(study: Study, density: EventDensity) -> Section:
     rng = study.rng("systematics")
     pool = study.generator.generate(POOL, rng)
-    pool = pool.with_weights(reweight(pool, TRUE_NUISANCES))  # type: ignore[arg-type]
+    pool = pool.with_weights(reweight(pool, TRUE_NUISANCES))
 
     def detector(count: float, oscillation: Oscillation, truth: Mapping[str, float]) -> Likelihood:
         true_count = count * pool.total / POOL
@@ -72,15 +77,16 @@ def three_levels(study: Study, density: EventDensity) -> Section:
     near = detector(NEAR_COUNT, Oscillation(np.ones_like, {}), {})
     near_cost = near + NormalConstraint(NAMES, NOMINAL, PRIOR_SIGMAS)
     flow = _near_flow(study, near_cost)
-    conditional = Likelihood(far.data, Component(_conditional(study, flow), FAR_COUNT, OSCILLATION))
+    conditional = Likelihood(far.data, _conditional(study, flow))
     at_best = dict(zip(NAMES, flow.mode.tolist(), strict=True))
     ways: dict[str, tuple[Likelihood, dict[str, Any]]] = {
-        JOINT: (far, {"constraint": near_cost, "start": at_best}),
         "1: reweighted": (far, {"constraint": flow}),
         "2: conditional density": (conditional, {"constraint": flow}),
+        JOINT: (far, {"constraint": near_cost, "start": at_best}),
         ALONE: (far, {"fixed": at_best}),
     }
-    posteriors, ends = {}, {"Profiled": {}, "Marginalised": {}}  # type: ignore[var-annotated]
+    posteriors = {}
+    ends: dict[str, dict[str, Floats]] = {"Profiled": {}, "Marginalised": {}}
     for label, (likelihood, how) in study.each("Three levels", list(ways.items())):
         ends["Profiled"][label] = _minos(profile_fit(likelihood, within=FIRST_OCTANT, **how))
         precision = PRECISION * np.sqrt(study.size.looseness)
@@ -104,17 +110,32 @@ def _near_flow(study: Study, cost: Any) -> Flow:
     return train(target, max_calls=NEAR_CALLS, workers=0, seed=study.seed, progress=study.progress)
 
 
-def _conditional(study: Study, flow: Flow) -> EventDensity:
-    rng = study.rng("conditional")
-    throws = flow.mode + WIDENING * (flow.sample(THROWS, rng) - flow.mode)
+def _conditional(study: Study, flow: Flow) -> Component:
+    """A density conditional on the two dials. The flux's size is a plain factor on it."""
+    rng, centre = study.rng("conditional"), flow.mode[1:]
+    reach = REACH * np.sqrt(np.diag(flow.covariance))[1:]
+    offsets = rng.uniform(-reach, reach, (THROWS, len(reach)))
     events = study.generator.weighted(study.size.conditional_events, rng)
-    varied = vary(events, reweight, throws, NAMES, seed=rng)  # type: ignore[arg-type]
-    options = {
-        "steps": study.size.conditional_steps,
-        "seed": study.seed,
-        "progress": study.progress,
-    }
-    return fit_density(varied, nuisances=NAMES, nominal=NOMINAL, **options)  # type: ignore[arg-type]
+
+    def dials(events: Any, values: Floats) -> Floats:
+        return reweight(events, np.array([1, *values]))
+
+    # With one seed each event goes to opposite throws, so its own luck cancels from the response.
+    varied = concatenate(
+        vary(events, dials, centre + side * offsets, NAMES[1:], seed=study.seed) for side in (1, -1)
+    )
+    density = fit_density(
+        varied,
+        nuisances=NAMES[1:],
+        nominal=centre,
+        steps=study.size.conditional_steps,
+        seed=study.seed,
+        progress=study.progress,
+    )
+    count = FAR_COUNT * float(events.each_weight @ dials(events, centre))
+    return Component(
+        density, count, OSCILLATION, reweight=lambda _, values: values[0], nuisances=NAMES[:1]
+    )
 
 
 def _minos(fit: Minuit) -> Floats:
@@ -135,7 +156,7 @@ def _compared(
     headings = [f"{heading}, {level:.0%}" for heading, _ in UNITS.values() for level in LEVELS]
     rows, checks = [["Nuisances", "Level", *headings]], []
     for method, found in ends.items():
-        for label in sorted(found):
+        for label in found:
             spans = (
                 span(n, pair) for n, own in zip(UNITS, found[label], strict=True) for pair in own
             )

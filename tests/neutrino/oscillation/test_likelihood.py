@@ -180,6 +180,7 @@ def oscillated(function):
         (lambda: oscillated(lambda e, a: np.nan * e), "is nan at"),
         (lambda: oscillated(lambda e, a: a), "one number for each"),
         (lambda: oscillated(lambda e, a: np.ones_like(e, np.float32)), "float32"),
+        (lambda: reweighted(lambda events, values: events["Q2"]), "asks for 'Q2'"),
         (lambda: reweighted(lambda events, values: np.ones(3)), "one factor for each"),
         (lambda: reweighted(lambda events, values: np.nan * events["reco"]), "NaN"),
     ],

@@ -179,5 +179,5 @@ def test_mistakes_are_named(likelihood, options, message):
 def test_a_fit_that_runs_off_its_range_and_a_level_in_percent_are_refused(likelihood):
     with pytest.raises(InputError, match="runs off the range of 'dm2'"):
         profile_fit(likelihood, within={"dm2": (1e-3, 2.2e-3)})
-    with pytest.raises(InputError, match="such as 0.95"):
+    with pytest.raises(InputError, match=r"such as 0\.95"):
         posterior(likelihood).interval("dm2", 95)

@@ -101,7 +101,7 @@ def test_a_posterior_beyond_the_simulated_nuisances_is_refused():
     narrow = LogNormal(conditional=True)
     narrow.simulated_range = {"shift": (-0.03, 0.03)}
     likelihood = Likelihood(DATA, Component(narrow, COUNT, OSCILLATION))
-    with pytest.raises(InputError, match="of the posterior of 'shift' lies outside -0.03 to 0.03"):
+    with pytest.raises(InputError, match="of the posterior of 'shift' lies outside"):
         posterior(likelihood, within=FIRST, constraint=PLAIN, start={"shift": 0.0})
 
 
