@@ -123,11 +123,12 @@ class Shares:
         return 2 * np.arcsin(np.sqrt(np.concatenate(shares).clip(0, 1)))
 
     def _below(self, sample: Sample, k: int) -> Floats:
-        return 1.0 * (sample.points[:, self.columns[k, 0]] < self.pair.thresholds.flat[k])
+        below = sample.points[:, self.columns[k, 0]] < self.pair.thresholds.flat[k]
+        return below.astype(np.float64)
 
     def influence(self, sample: Sample, k: int) -> Floats:
         share = float(sample.weights @ (below := self._below(sample, k)))
-        return np.divide(below - share, math.sqrt(max(share * (1 - share), 1e-12)), dtype=float)
+        return (below - share) / math.sqrt(max(share * (1 - share), 1e-12))
 
     def describe(self, k: int, difference: float, error: float) -> str:
         sides = self.pair.model, self.pair.reference
