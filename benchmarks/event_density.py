@@ -19,7 +19,7 @@ from nfconstraint.neutrino.simulation import CCQE_NUMU, Events, QuasiElastic, re
 TRUTHS = ({"theta": 0.7594, "dm2": 2.463e-3}, {"theta": 0.7353, "dm2": 2.363e-3})
 NUWRO = ("NuWro_numu_x_numu_FlatTree_Beam.root", "NuWro_FlatTree_2024.root")
 EVENTS, STEPS = 2**21, 32_000
-TRIALS = 500
+TRIALS = 400
 
 
 def timed_fit(events, **options):
@@ -62,6 +62,7 @@ def calibration():
     """How often the true density fails, with weights of several spreads."""
     rng, names = np.random.default_rng(1), ("a", "b", "c")
     truth = SimpleNamespace(observables=names[:2], energy="c", latent=lambda e: e.array(names))
+    truth.flow = SimpleNamespace(provenance={})
     for spread in (0, 0.5, 1, 1.5):
         tests = []
         for _ in range(TRIALS):

@@ -106,7 +106,7 @@ class EventDensity:
 
     def covers(self, observables: Floats) -> NDArray[np.bool_]:
         """Whether the simulation could have given each row of `observables`."""
-        inside = self._in_range(observables).all(axis=1)
+        inside = np.asarray(self._in_range(observables).all(axis=1))
         rows = np.flatnonzero(inside)
         for block in _blocks(len(rows)):
             scores = self.given(observables[rows[block]]).observable_scores

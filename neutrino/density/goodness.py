@@ -10,12 +10,12 @@ from scipy import special, stats
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.density.event_density import EventDensity
-from nfconstraint.neutrino.density.keys import row_keys
+from nfconstraint.neutrino.density.keys import row_keys, totals
 from nfconstraint.neutrino.simulation import as_events
 from nfconstraint.sampling import checked_count
 
 REACH, MAX_BINS = 3.0, 1000
-FALSE_ALARMS = 0.01
+FALSE_ALARMS, FAIR_SHARE = 0.01, 0.3
 MIN_CELLS, MIN_EVENTS = 5, 50
 
 Integers = NDArray[np.intp]
@@ -29,6 +29,8 @@ class GoodnessOfFit:
     """Of the test in all the latent coordinates together."""
     marginals: dict[str, float]
     """The p-value of each one alone, which is the more sensitive to a shift or a tail."""
+    oversized: bool
+    """Whether the events are enough to resolve the noise of those that were fitted."""
 
     @property
     def passed(self) -> bool:
@@ -38,9 +40,11 @@ class GoodnessOfFit:
 
     def __str__(self) -> str:
         alone = ", ".join(f"{name} {p:.2g}" for name, p in self.marginals.items())
+        hint = ". This many events also resolve the training sample's noise: try fewer"
         return (
             f"{'passed' if self.passed else 'FAILED'}: χ² = {self.chi2:.1f} for {self.dof} degrees "
             f"of freedom, p = {self.p_value:.2g} (alone: {alone})"
+            + (hint if self.oversized and not self.passed else "")
         )
 
 
@@ -58,7 +62,7 @@ def goodness_of_fit(density: EventDensity, events: Any, bins: int = 50) -> Goodn
     places = np.searchsorted(edges, density.latent(events))
     below = np.r_[0.0, special.ndtr(edges), 1.0]
     origins = np.unique(row_keys(events.array(names)), return_inverse=True)[1]
-    least = 1 / _affordable_cells(np.bincount(origins, events.each_weight))
+    least = 1 / _affordable_cells(totals(origins, events.each_weight))
 
     def test(columns: slice) -> tuple[float, int, float]:
         cells, shares = _join_bins(places[:, columns], below, least)
@@ -66,7 +70,8 @@ def goodness_of_fit(density: EventDensity, events: Any, bins: int = 50) -> Goodn
         return chi2, len(shares) - 1, float(stats.chi2.sf(chi2, len(shares) - 1))
 
     marginals = {name: test(slice(i, i + 1))[2] for i, name in enumerate(names)}
-    return GoodnessOfFit(*test(slice(None)), marginals)
+    fitted = density.flow.provenance.get("effective_events", np.inf)
+    return GoodnessOfFit(*test(slice(None)), marginals, len(events) > FAIR_SHARE * fitted)
 
 
 def _affordable_cells(weights: Floats) -> float:
@@ -86,7 +91,8 @@ def _join_bins(places: Integers, below: Floats, least: float) -> tuple[Integers,
     The whole grid is halved again and again, so that the cells are compact in any dimension and
     do not depend on the events. `below` is the probability below each edge.
     """
-    cells, shares = np.empty(len(places), np.intp), []
+    cells = np.empty(len(places), np.intp)
+    shares: list[float] = []
     whole = np.repeat([[0], [len(below) - 1]], places.shape[1], axis=1)
     boxes = [(whole, np.arange(len(places)))]
     while boxes:
@@ -115,8 +121,8 @@ def _chi2(cells: Integers, shares: Floats, origins: Integers, weights: Floats) -
     Copies of one simulated event share an `origin`, and in one cell they count as one.
     """
     pairs, pair = np.unique(origins * len(shares) + cells, return_inverse=True)
-    weights, cells = np.bincount(pair, weights / weights.sum()), pairs % len(shares)
-    found, squares = (np.bincount(cells, w, len(shares)) for w in (weights, weights**2))
+    weights, cells = totals(pair, weights / weights.sum()), pairs % len(shares)
+    found, squares = (totals(cells, w, len(shares)) for w in (weights, weights**2))
     unit = np.divide(squares, found, out=np.full(len(shares), squares.sum()), where=found > 0)
     # The total is free. Fitting it takes exactly one degree of freedom, whatever the units are.
     total = np.sum(found / unit) / np.sum(shares / unit)

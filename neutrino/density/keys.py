@@ -1,4 +1,4 @@
-"""Recognise rows that repeat, without sorting whole rows."""
+"""Group the rows that repeat, without sorting whole rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,11 @@ from numpy.typing import NDArray
 from nfconstraint.arrays import Floats
 
 _MIXER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+
+
+def totals(groups: NDArray[np.intp], weights: Floats, count: int = 0) -> Floats:
+    """The sum of the weights in each of `count` or more groups."""
+    return np.asarray(np.bincount(groups, weights, count), float)
 
 
 def row_keys(rows: Floats, seed: int = 0) -> NDArray[np.uint64]:

@@ -79,7 +79,7 @@ def fit_density(
         display.stage("Learning the event density")
         model, curve = learn(parameters, len(nuisances), parts, steps, seed, display)
     latent_support = _latent_support(model, len(nuisances), parts.fitted.at_most(SURVEY_ROWS))
-    description = Description(**facts, latent_support=latent_support, curve=curve)
+    description = Description(**facts, latent_support=latent_support, curve=tuple(curve))
     flow = Flow(model).with_metadata({KEY: description.model_dump(mode="json")})
     verdict = _verdict(EventDensity(flow), parts.apart)
     if progress:

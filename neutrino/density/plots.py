@@ -34,7 +34,7 @@ def plot_training(density: EventDensity) -> Figure:
     axes.plot(steps, [review.training for review in curve], ".-", c="#0072b2", label="Training")
     axes.plot(steps, [r.validation for r in curve], ".--", c="#d55e00", label="Validation")
     axes.set(xlabel="Step", ylabel="Mean log-density", xlim=(0, None))
-    axes.legend(loc="lower right")
+    axes.legend()
     return figure
 
 
@@ -63,4 +63,5 @@ def plot_latent(density: EventDensity, events: Any) -> Figure:
 
 def _draw_counts(axes: Axes, pairs: Floats, weights: Floats, ranges: Floats) -> None:
     bins = int(np.clip(len(pairs) ** 0.4, 20, 100))
-    axes.hist2d(*pairs.T, bins=bins, range=ranges, weights=weights, norm=LogNorm(), rasterized=True)
+    x, y = pairs.T
+    axes.hist2d(x, y, bins=bins, range=ranges, weights=weights, norm=LogNorm(), rasterized=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nfconstraint.arrays import Array, Floats, constant, namespace
 from nfconstraint.errors import InputError
-from nfconstraint.neutrino.density.keys import row_keys
+from nfconstraint.neutrino.density.keys import row_keys, totals
 from nfconstraint.neutrino.density.record import RateTerm
 
 Factors = tuple[int, ...]
@@ -60,7 +60,8 @@ def _rates_at_points(offsets: Floats, weights: Floats) -> tuple[Floats, Floats, 
     _, first, group = np.unique(row_keys(offsets), return_index=True, return_inverse=True)
     rates, squares = weights, weights**2
     if len(first) * LEAST_GROUP <= len(weights):
-        offsets, rates, squares = offsets[first], *(np.bincount(group, w) for w in (rates, squares))
+        offsets = offsets[first]
+        rates, squares = totals(group, rates), totals(group, squares)
     return offsets, rates / rates.mean(), squares / rates.mean() ** 2
 
 

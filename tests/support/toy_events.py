@@ -1,5 +1,7 @@
 """Events whose density is known in closed form, for tests of the learned one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy import stats
 
@@ -34,6 +36,7 @@ class TrueDensity:
     """As much of an `EventDensity` as the χ² test uses."""
 
     observables, energy = ("p_mu", "theta_mu"), "E_nu"
+    flow = SimpleNamespace(provenance={})
 
     def latent(self, events):
         p, theta = events["p_mu"], events["theta_mu"]

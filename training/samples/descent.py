@@ -18,7 +18,7 @@ from nfconstraint.training.search.blocks import SMALL
 
 Variables = dict[str, Floats]
 Report = Callable[[float], None]
-"""Hears how much of the work is done."""
+"""Hears the fraction of the work that is done."""
 Shape = tuple[int, int]
 
 PRIOR = 10.0
@@ -114,7 +114,11 @@ class Descent:
     """Stages of training, each from where the last one ended. `report` hears the steps taken."""
 
     def __init__(
-        self, family: Searchable, problem: Problem, rng: np.random.Generator, report: Report
+        self,
+        family: Searchable,
+        problem: Problem,
+        rng: np.random.Generator,
+        report: Callable[[int], None],
     ) -> None:
         self._family, self._problem, self._report = family, problem, report
         self.best = family.initial(rng)

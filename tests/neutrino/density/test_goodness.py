@@ -1,0 +1,84 @@
+"""The χ² test is calibrated under the true density, and fails a wrong one."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from toy_events import TrueDensity, log_density, toy_events
+
+from nfconstraint import InputError
+from nfconstraint.neutrino.density import goodness_of_fit
+from nfconstraint.neutrino.simulation import Events, concatenate
+
+
+class UnitGaussian(TrueDensity):
+    def __init__(self, size):
+        *self.observables, self.energy = self.names = [f"x{i}" for i in range(size)]
+
+    def latent(self, events):
+        return events.array(self.names)
+
+    def events(self, points, weights=None):
+        return Events(dict(zip(self.names, points.T, strict=True)), weights)
+
+
+def plain(rng, shape):
+    return rng.normal(size=shape), None
+
+
+def noisy_weights(rng, shape):
+    return rng.normal(size=shape), rng.lognormal(0, 1, shape[0])
+
+
+def importance_weights(rng, shape):
+    points = rng.normal(0.3, 1.3, shape)
+    return points, np.prod(stats.norm.pdf(points) / stats.norm.pdf(points, 0.3, 1.3), axis=1)
+
+
+def repeated(rng, shape):
+    return np.tile(rng.normal(size=(shape[0] // 4, shape[1])), (4, 1)), None
+
+
+@pytest.mark.parametrize(
+    ("draw", "shape"),
+    [
+        (plain, (150, 3)),
+        (plain, (1500, 8)),
+        (noisy_weights, (3000, 3)),
+        (importance_weights, (2000, 3)),
+        (repeated, (2000, 2)),
+    ],
+)
+def test_p_values_are_uniform_under_the_truth(draw, shape):
+    rng, density = np.random.default_rng(1), UnitGaussian(shape[1])
+    tests = [goodness_of_fit(density, density.events(*draw(rng, shape))) for _ in range(80)]
+    assert stats.kstest([test.p_value for test in tests], "uniform").pvalue > 0.005
+    assert sum(not test.passed for test in tests) <= 4
+
+
+def test_a_wrong_relation_fails_although_each_coordinate_is_right():
+    density, points = UnitGaussian(3), np.random.default_rng(2).normal(size=(10_000, 3))
+    points[:, 2] = 0.15 * points[:, 0] + (1 - 0.15**2) ** 0.5 * points[:, 2]
+    test = goodness_of_fit(density, density.events(points))
+    assert test.p_value < 1e-4 < min(test.marginals.values())
+    assert str(test).startswith("FAILED")
+
+
+def test_events_beyond_the_grid_count():
+    density, points = UnitGaussian(3), np.random.default_rng(3).normal(size=(20_000, 3))
+    points[:200, 1] += 10
+    assert not goodness_of_fit(density, density.events(points)).passed
+
+
+def test_weights_count():
+    events = toy_events(10_000, seed=1, scale=0.05)
+    assert not goodness_of_fit(TrueDensity(), events).passed
+    weights = np.exp(log_density(events) - log_density(events, scale=0.05))
+    idle = toy_events(500, seed=2, scale=1).with_weights(np.zeros(500))
+    test = goodness_of_fit(TrueDensity(), concatenate([events.with_weights(1e-38 * weights), idle]))
+    assert test.passed
+
+
+@pytest.mark.parametrize("count", [0, 30])
+def test_too_few_events_are_refused(count):
+    with pytest.raises(InputError, match="too few events"):
+        goodness_of_fit(TrueDensity(), toy_events(100, seed=1).select(slice(count)))
