@@ -22,6 +22,7 @@ NAMES = [*(f"flux_{i}" for i in range(6)), "dial_0", "dial_1"]
         "pyhf",
         "throws",
         "events",
+        "near-detector",
         "far-detector",
         "reshaping",
         "files",
