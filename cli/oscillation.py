@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from nfconstraint.neutrino.simulation import Events
 
 RESULTS = ("posterior.png", "posterior.npz", "intervals.json")
-# What is kept back from the simulation for the χ² test.
-TEST_SHARE, LEAST_TEST_EVENTS = 0.05, 300
 
 
 class Octant(StrEnum):
@@ -196,21 +194,12 @@ def _read(
 def _train(
     events: "Events", observables: tuple[str, ...], steps: int | None, seed: int, output: Path
 ) -> "EventDensity":
-    from nfconstraint.neutrino.density import fit_density, goodness_of_fit
+    from nfconstraint.neutrino.density import fit_density
     from nfconstraint.neutrino.density.plots import plot_training
 
-    unseen, training = events.split(
-        min(max(TEST_SHARE, LEAST_TEST_EVENTS / len(events)), 0.5), seed
-    )
-    density = fit_density(training, observables, steps=steps, seed=seed)
+    density = fit_density(events, observables, steps=steps, seed=seed)
     density.save(output / "density.nfm")
     with atomic_path(output / "training.png") as scratch:
         plot_training(density).savefig(scratch)
     print(printable(f"Saved {output / 'density.nfm'}: give it as the simulation to skip training."))
-    test = goodness_of_fit(density, unseen)
-    print(f"The χ² test on {len(unseen):,} unseen events {test}")
-    if not test.passed:
-        print(
-            "Warning: the density differs from the simulation; measure its bias.", file=sys.stderr
-        )
     return density

@@ -61,8 +61,13 @@ class Asimov:
         for batch in _batches(simulation, (*observables, energy), rng):
             if not batch.total:
                 raise InputError(f"the simulation has too few events for {BATCHES} batches")
-            weights = batch.each_weight / batch.total * chances(oscillation, truth, batch[energy])
-            self._batches.append(_thinned(batch.only(observables).with_weights(weights), rows, rng))
+            shares = batch.each_weight / batch.total
+            weights = shares * chances(oscillation, truth, batch[energy])
+            if not weights.any():
+                raise InputError(f"no simulated event would be seen at {self.truth}")
+            seen = batch.only(observables).with_weights(weights)
+            # Few events survive at the dip, but they measure θ, so half of the rows ignore that.
+            self._batches.append(_thinned(seen, shares + weights / weights.sum(), rows, rng))
         if len(self._batches) < LEAST_BATCHES:
             raise InputError(f"give one table of simulated events, or {LEAST_BATCHES} or more")
 
@@ -120,8 +125,8 @@ def _batches(simulation: Any, names: Sequence[str], rng: np.random.Generator) ->
     return map(events.select, np.array_split(rng.permutation(len(events)), BATCHES))
 
 
-def _thinned(events: Events, rows: int, rng: np.random.Generator) -> Events:
-    """One event from each of `rows` runs of neighbours with equal weight.
+def _thinned(events: Events, importance: Floats, rows: int, rng: np.random.Generator) -> Events:
+    """One event from each of `rows` runs of equally important neighbours, with the run's weight.
 
     That keeps every expectation exact, which merging the neighbours would not, and adds little
     noise, since neighbours in the observables have nearly the same likelihood.
@@ -132,6 +137,9 @@ def _thinned(events: Events, rows: int, rng: np.random.Generator) -> Events:
     levels = np.linspace(0, 1, math.ceil(rows ** (1 / len(events.names))) + 1)[1:-1]
     strips = [np.searchsorted(np.quantile(values, levels), values) for values in others]
     order = np.lexsort([last, *strips])
-    cumulative = np.cumsum(events.each_weight[order])
-    chosen = cumulative.searchsorted((np.arange(rows) + rng.random(rows)) / rows * cumulative[-1])
-    return events.select(order[chosen]).with_weights(np.full(rows, cumulative[-1] / rows))
+    weight, place = (
+        np.cumsum(np.append(0, own[order])) for own in (events.each_weight, importance)
+    )
+    runs = np.interp(np.linspace(0, place[-1], rows + 1), place, weight)
+    chosen = weight[1:-1].searchsorted(rng.uniform(runs[:-1], runs[1:]))
+    return events.select(order[chosen]).with_weights(np.diff(runs))

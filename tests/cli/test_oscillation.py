@@ -103,3 +103,13 @@ def test_bad_input_is_refused_before_training(command, text, options, message):
     assert (run.returncode, run.stdout) == (1, "")
     assert message in run.stderr.splitlines()[-1]
     assert not Path("oscillation_output/density.nfm").exists()
+
+
+def test_the_demo_recovers_what_it_injects_into_nuwro_events(command, shared, monkeypatch):
+    monkeypatch.setattr(paper, "QUICK", replace(paper.QUICK, recovery_steps=600))
+    file = shared / "data/events/NuWro_FlatTree_2024.root"
+    run = command("demo", "oscillation", "--quick", "--only", "recovery", "--events", file)
+    assert run.returncode == 0, run.stdout + run.stderr
+    with Path("oscillation_demo/recovery.csv").open(encoding="utf-8") as table:
+        for row in csv.DictReader(table):
+            assert float(row["Best fit"]) == pytest.approx(float(row["True"]), rel=0.08)

@@ -6,7 +6,7 @@ from nfconstraint.neutrino.oscillation.probability import UNITS
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section
 from nfconstraint.neutrino.studies.oscillation.settings import OSCILLATION, TRUTHS, Study
 
-BATCHES = 12
+BATCHES = 16
 # Half of the paper's worst.
 MAX_BIAS = {"theta": 1e-3, "dm2": 0.6e-6}
 

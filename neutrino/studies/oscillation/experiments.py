@@ -63,7 +63,7 @@ def ten_experiments(study: Study, density: EventDensity) -> Section:
     worst = max(map(abs, pulls))
     title = (
         f"Table 1: best fits and 95% intervals. The histogram, {bins} × {bins} × {energy_bins}, "
-        f"has 95% regions {np.mean(areas):+.1%} ± {np.std(areas, ddof=1):.1%} larger"
+        f"changes the 95% regions' area by {np.mean(areas):+.1%} ± {np.std(areas, ddof=1):.1%}"
     )
     check = Check("Worst miss in table 1", f"{worst:.2f}σ", f"< {MAX_PULL}σ", worst < MAX_PULL)
     return Section(title, "table_1", rows, [check], {"figure_3": figure})

@@ -33,17 +33,17 @@ from nfconstraint.neutrino.studies.oscillation.settings import (
 from nfconstraint.training import Target, train
 
 NAMES = ("flux_norm", "flux_peak", "missing_energy")
-NOMINAL, PRIOR_SIGMAS = np.array([1.0, 0.0, 0.0]), np.array([0.1, 0.4, 0.4])
-TRUE_NUISANCES, TRUTH = np.array([1.05, -0.1, 0.15]), TRUTHS[2]
-# Events without oscillation. About 500 survive at the far detector, and the near sample is no
-# larger, so that it leaves a systematic error worth comparing.
-NEAR_COUNT, FAR_COUNT = 400, 2000
+NOMINAL, PRIOR_SIGMAS = np.array([1.0, 0.0, 0.0]), np.array([0.1, 0.3, 0.05])
+TRUE_NUISANCES, TRUTH = np.array([1.05, -0.1, 0.03]), TRUTHS[2]
+# Events without oscillation. About 500 survive at the far detector, and the near sample is
+# smaller still, so that it leaves a systematic error worth comparing.
+NEAR_COUNT, FAR_COUNT = 100, 2000
 POOL = 200_000
 FLUX_PEAK, BINDING = 0.6, 0.027  # GeV
-FLUX_WIDTH, RESOLUTION = 0.35, 0.1  # as shares of the energy
+FLUX_WIDTH, RESOLUTION = 0.15, 0.1  # as shares of the energy
 NEAR_CALLS = 6000
-# The conditional density is trained this many σ to each side: wide throws show the response best.
-THROWS, REACH = 2048, 5
+# The conditional density is trained this far to each side: wide throws show the response best.
+THROWS, REACH = 2048, 0.6
 LEVELS = (0.68, 0.95)
 PRECISION, AGREEMENT, LEAST_WIDENING = 0.02, 0.1, 0.3
 ALONE, JOINT = "No systematics", "3: joint fit"
@@ -58,8 +58,8 @@ def reweight(events: Any, values: Array) -> Array:
     # The true energy over that of a collision with a nucleon at rest.
     ratio = 2 * energy * recoil / (NUCLEON**2 - target**2 - MUON**2 + 2 * target * muon)
     excess = np.tanh((ratio - 1) / RESOLUTION)
-    offset = np.log(energy / FLUX_PEAK) / FLUX_WIDTH
-    return norm * namespace(values).exp(peak * offset * np.exp(-(offset**2) / 2) + missing * excess)
+    side = np.tanh(np.log(energy / FLUX_PEAK) / FLUX_WIDTH)
+    return norm * namespace(values).exp(peak * side + missing * excess)
 
 
 def three_levels(study: Study, density: EventDensity) -> Section:
@@ -77,7 +77,7 @@ def three_levels(study: Study, density: EventDensity) -> Section:
     near = detector(NEAR_COUNT, Oscillation(np.ones_like, {}), {})
     near_cost = near + NormalConstraint(NAMES, NOMINAL, PRIOR_SIGMAS)
     flow = _near_flow(study, near_cost)
-    conditional = Likelihood(far.data, _conditional(study, flow))
+    conditional = Likelihood(far.data, _conditional(study))
     at_best = dict(zip(NAMES, flow.mode.tolist(), strict=True))
     ways: dict[str, tuple[Likelihood, dict[str, Any]]] = {
         "1: reweighted": (far, {"constraint": flow}),
@@ -110,11 +110,10 @@ def _near_flow(study: Study, cost: Any) -> Flow:
     return train(target, max_calls=NEAR_CALLS, workers=0, seed=study.seed, progress=study.progress)
 
 
-def _conditional(study: Study, flow: Flow) -> Component:
+def _conditional(study: Study) -> Component:
     """A density conditional on the two dials. The flux's size is a plain factor on it."""
-    rng, centre = study.rng("conditional"), flow.mode[1:]
-    reach = REACH * np.sqrt(np.diag(flow.covariance))[1:]
-    offsets = rng.uniform(-reach, reach, (THROWS, len(reach)))
+    rng = study.rng("conditional")
+    throws = rng.uniform(-REACH, REACH, (THROWS, len(NAMES[1:])))
     events = study.generator.weighted(study.size.conditional_events, rng)
 
     def dials(events: Any, values: Floats) -> Floats:
@@ -122,19 +121,18 @@ def _conditional(study: Study, flow: Flow) -> Component:
 
     # With one seed each event goes to opposite throws, so its own luck cancels from the response.
     varied = concatenate(
-        vary(events, dials, centre + side * offsets, NAMES[1:], seed=study.seed) for side in (1, -1)
+        vary(events, dials, side * throws, NAMES[1:], seed=study.seed) for side in (1, -1)
     )
     density = fit_density(
         varied,
         nuisances=NAMES[1:],
-        nominal=centre,
+        nominal=NOMINAL[1:],
         steps=study.size.conditional_steps,
         seed=study.seed,
         progress=study.progress,
     )
-    count = FAR_COUNT * float(events.each_weight @ dials(events, centre))
     return Component(
-        density, count, OSCILLATION, reweight=lambda _, values: values[0], nuisances=NAMES[:1]
+        density, FAR_COUNT, OSCILLATION, reweight=lambda _, values: values[0], nuisances=NAMES[:1]
     )
 
 

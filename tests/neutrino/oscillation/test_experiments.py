@@ -67,6 +67,15 @@ def test_an_error_in_the_energy_scale_shows_in_dm2(asimov):
     assert bias.values["dm2"] == pytest.approx(0.01 * TRUTH["dm2"], rel=0.02)
 
 
+def test_a_conditional_density_is_held_at_the_given_nuisances(asimov):
+    conditional = LogNormal(conditional=True)
+    bias = asimov.bias(conditional, {"shift": 0.01})
+    assert bias.values["dm2"] == pytest.approx(0.01 * TRUTH["dm2"], rel=0.03)
+    assert abs(bias.values["theta"]) < 2e-4
+    with pytest.raises(InputError, match="give nuisances="):
+        asimov.bias(conditional)
+
+
 def test_the_error_of_a_bias_is_its_scatter_between_samples():
     options = {"observables": ["reco"], "rows": 60}
     biases = [

@@ -152,6 +152,28 @@ def test_a_probability_from_a_table_with_kinks_plugs_in():
     np.testing.assert_allclose(likelihood.intensity({"theta": 0.6}), exact, rtol=2e-3)
 
 
+def test_three_flavours_from_a_library_become_two_without_the_small_terms():
+    was_double = jax.config.jax_enable_x64
+    import jaxnu
+
+    jax.config.update("jax_enable_x64", was_double)  # which that import turns on
+
+    @jax.jit
+    def three_flavours(energy, theta, dm2, small):
+        parameters = jaxnu.OscParams(
+            0.58, 1e-6 + 0.15 * small, theta, 3.4, 1e-10 + 7e-5 * small, dm2
+        )
+        muon = {"flavor_in": jaxnu.Flavor.MU, "flavor_out": jaxnu.Flavor.MU}
+        return jaxnu.probability_constant(parameters, energy, 295.0, density=2.6, **muon)
+
+    ranges = {"theta": (0.5, 1.1), "dm2": (2e-3, 3e-3), "small": (0, 1)}
+    with jax.enable_x64():
+        three = Likelihood(DATA, Component(DENSITY, COUNT, Oscillation(three_flavours, ranges)))
+        without, whole = (three.intensity(TRUTH | {"small": small}) for small in (0, 1))
+    np.testing.assert_allclose(without, Likelihood(DATA, SIGNAL).intensity(TRUTH), rtol=1e-4)
+    assert abs(whole / without - 1).max() > 0.05
+
+
 def reweighted(function):
     return Likelihood(DATA, Component(DENSITY, 1, None, reweight=function, nuisances=["a"]))(1.0)
 
