@@ -44,7 +44,7 @@ def test_the_stated_errors_are_the_scatter_between_runs(check):
 def test_a_walk_that_finds_something_else(shift, stretch, passes):
     rng, parameters = np.random.default_rng(3), Parameters(["a", "b"])
     walk, chain = (
-        MarkovChain(parameters, points, rng.normal(size=(4, 1000)), "", 1.0, 4000)
+        MarkovChain(parameters, points, rng.normal(size=(4, 1000)), "", 1.0, 4000, failures=0)
         for points in (
             rng.normal([0, shift], [1, stretch], (4, 1000, 2)),
             rng.normal(size=(4, 1000, 2)),
