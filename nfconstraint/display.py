@@ -16,7 +16,8 @@ MOST_ROWS = 12
 def rounded(value: float, error: float) -> tuple[str, str]:
     """Both to the error's third significant digit."""
     decimals = 2 - math.floor(math.log10(error or 1))
-    return f"{round(value, decimals) + 0.0:.15g}", f"{error:.3g}"
+    # NumPy's own rounding multiplies first, and so overflows for a large value.
+    return f"{round(float(value), decimals) + 0.0:.15g}", f"{error:.3g}"
 
 
 def bounds_text(parameters: Parameters, i: int) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nfconstraint.training.proposals import Batch, Proposal, draw
-from nfconstraint.training.rows import Rows, Stage, count_calls, unknown
+from nfconstraint.training.rows import Rows, Stage, unknown
 
 
 def drawn_rows(
@@ -36,5 +36,4 @@ def as_batch(rows: Rows) -> Batch:
         log_proposal=rows["log_proposal"].copy(),
         log_checkpoint=rows["log_checkpoint"].copy(),
         kind=rows["kind"].astype(np.int64),
-        calls=count_calls(rows),
     )

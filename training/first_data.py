@@ -101,7 +101,7 @@ def _evaluated(workers: Workers, points: Floats) -> Batch:
     unknown = np.zeros(len(points))
     # Not plain: they say nothing of how good the model is.
     kind = np.full(len(points), Kind.WIDE.value)
-    return Batch(points, found.log_likelihood, found.gradient, unknown, unknown, kind, found.calls)
+    return Batch(points, found.log_likelihood, found.gradient, unknown, unknown, kind)
 
 
 def _drawn_from(batch: Batch, log_proposal: Floats) -> Batch:

@@ -61,7 +61,6 @@ class Batch(NamedTuple):
     """The density that each point was drawn from."""
     log_checkpoint: Floats
     kind: NDArray[np.int64]
-    calls: int
 
 
 def component_shares(density: Density) -> Floats:
@@ -114,5 +113,4 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
         (log_checkpoint + reweighting)[usable],
         log_checkpoint[usable],
         kind[usable],
-        0,
     )

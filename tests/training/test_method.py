@@ -145,16 +145,18 @@ class InProcess:
 
     def __init__(self, **bounds):
         self.likelihood = target(**bounds).likelihood
-        self.parameters = self.likelihood.parameters
+        self.parameters, self.calls = self.likelihood.parameters, 0
 
     def evaluate(self, points, gradients):
+        self.calls += len(points)
         return Evaluation(log_likelihood(points) + 3, None, len(points))
 
 
 def test_first_datasets_carry_their_proposals_density():
     peak, lower = Peak(MEAN, 0.0, COVARIANCE), [MEAN[0], -np.inf, -np.inf, -np.inf]
-    batches = list(gaussian_batches(InProcess(lower=lower), peak, 3000, np.random.default_rng(0)))
-    assert sum(batch.calls for batch in batches) == 3000
+    workers = InProcess(lower=lower)
+    batches = list(gaussian_batches(workers, peak, 3000, np.random.default_rng(0)))
+    assert sum(len(batch.points) for batch in batches) == workers.calls == 3000
     for batch in batches:
         assert (batch.points >= lower).all()
         expected = GAUSSIAN.logpdf(batch.points) + np.log(2)

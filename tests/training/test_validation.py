@@ -64,7 +64,7 @@ def test_mass_where_the_likelihood_is_zero_is_measured():
 def verdict_on_the_draws_of_another(log_likelihood, log_q):
     points = np.random.default_rng(0).normal(size=(20_000, 1))
     x, plain = points[:, 0], np.zeros(len(points), int)
-    batch = Batch(points, log_likelihood(x), None, stats.norm.logpdf(x), log_q(x), plain, 0)
+    batch = Batch(points, log_likelihood(x), None, stats.norm.logpdf(x), log_q(x), plain)
     return validate(MODEL, batch, [Peak(np.zeros(1), 0.0, np.eye(1))])
 
 
