@@ -1,6 +1,7 @@
 """From the text that names a source on the command line to its `Target`, or to its files."""
 
 import importlib
+import inspect
 import re
 import sys
 import traceback
@@ -64,6 +65,12 @@ class PythonSource:
 
         found = self.found()
         if callable(found) and not isinstance(found, Target):
+            if _needs_arguments(found):
+                raise InputError(
+                    f"{self.function} takes arguments. If it is the likelihood, name instead a "
+                    f"function that returns nfconstraint.training.Target(nll={self.function}, "
+                    "names=[...], start=[...]), or with chi2= or log_likelihood= for nll="
+                )
             with _users_code(f"calling {self.function}()"):
                 found = found()
         if not isinstance(found, Target):
@@ -72,6 +79,16 @@ class PythonSource:
                 f"not {type(found).__name__}"
             )
         return found
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # a compiled function need not tell
+        pass
+    return False
 
 
 def parse_sources(

@@ -120,7 +120,9 @@ def validate(
     prediction: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FILE.py:NAME", help="A function of the parameters, or an Observable."
+            metavar="FILE.py:NAME",
+            help="A function from an array of the parameters, in the model's order, to an array "
+            "of bins, or an Observable.",
         ),
     ] = None,
     output: Annotated[
@@ -167,7 +169,8 @@ def validate(
         options["min_ress"] = checking.min_ress
     report = pipeline.validate(flow, target, chain, observables, **options)
     report.save(page, title=f"Validation of {model.name}")
-    print(*map(printable, str(report.verdict).splitlines()), sep="\n")
+    # A note, such as on a column of weights that went unused, may be the cause of the verdict.
+    print(*map(printable, [*str(report.verdict).splitlines(), *report.notes]), sep="\n")
     print(printable(f"Wrote {page} and {numbers}"))
     raise typer.Exit(report.verdict.exit_status)
 

@@ -135,7 +135,8 @@ def metropolis(
         for step in range(length):
             moves = math.exp(log_scale) * rng.standard_normal(points.shape) @ factor
             trial = calls.parameters.wrap(points + moves)
-            found = calls.at_draws(trial)
+            # Any share of the steps may land where the likelihood fails, as beside a wall.
+            found = np.fmax(calls.log_likelihood(trial), -np.inf)
             chance = np.exp(np.minimum(found - values, 0.0))
             taken = rng.random(walks) < chance
             points[taken], values[taken] = trial[taken], found[taken]
@@ -160,8 +161,8 @@ def flow_metropolis(
     """Metropolis-Hastings whose proposals are the flow's draws, 5% of them widened.
 
     The likelihood decides on each, so the flow's errors lower the acceptance and do not bias the
-    chain. It cannot find a mode that is never proposed. `steps` is 20,000 by default, and the
-    arguments are those of `metropolis`.
+    chain. It cannot reach what is never proposed: another mode, or a region far beyond a bound
+    that only the flow has. `steps` is 20,000 by default; the arguments are those of `metropolis`.
     """
     flow, rng = as_flow(flow), _stream(seed)
     steps = _checked(FLOW_STEPS if steps is None else steps)

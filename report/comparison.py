@@ -15,8 +15,8 @@ from nfconstraint.report.verdict import Check, Evidence, Outcome
 
 MEAN = Tolerance(0.1, 0.3, "0.1σ")
 WIDTH = Tolerance(0.05, 0.2, "5%")
-SHARE = Tolerance(0.1, 0.35, "50% as 55%; 2.3% as 4%; 0.13% as 0.75%")
-CORRELATION = Tolerance(0.1, 0.4, "0 as 0.1; 0.9 as 0.92")
+SHARE = Tolerance(0.1, 0.35, "50% against 55%, or 2.3% against 4%")
+CORRELATION = Tolerance(0.1, 0.4, "0 against 0.1, or 0.9 against 0.92")
 # Small errors in many parameters add up in their worst combination, so more is allowed there.
 COMBINED_MEAN = Tolerance(0.5, 1.0, "0.5σ")
 COMBINED_WIDTH = Tolerance(0.25, 0.5, "25%")
@@ -27,16 +27,17 @@ CURVED = 30
 
 def parameter_checks(flow: Flow, pair: Pair, ranking: list[int], source: Evidence) -> list[Check]:
     """`ranking` puts the least Gaussian parameters first."""
+    clipped = pair.clipped()
     checks = [
-        judge("Means", source, Means(pair), MEAN),
-        judge("Widths", source, Widths(pair), WIDTH),
+        judge("Means", source, Means(clipped), MEAN),
+        judge("Widths", source, Widths(clipped), WIDTH),
         judge("Shapes and tails", source, Shares(pair), SHARE),
     ]
     names = dict(zip(pair.labels, flow.names, strict=True))
     if len(flow.names) > 1:
         curved = ranking[:CURVED]
         sizes = {f"the distance of {pair.labels[i]} from its mean": flow.names[i] for i in curved}
-        extended = pair.extended(lambda sample: abs(sample.standardised[:, curved]), list(sizes))
+        extended = clipped.extended(lambda sample: abs(sample.standardised[:, curved]), list(sizes))
         checks.append(judge("Correlations", source, Correlations(extended), CORRELATION))
         names |= sizes
     return [replace(c, parameters=tuple(map(names.__getitem__, c.parameters))) for c in checks]
@@ -57,6 +58,7 @@ def combination_checks(flow: Flow, model: Sample, chain: Sample) -> list[Check]:
         columns = [np.c_[columns[0], -depths], np.c_[columns[1], -found]]
         labels.append("the model's own Δχ²")
     pair = Pair(own_rest.with_points(columns[0]), other_rest.with_points(columns[1]), labels)
+    pair = pair.clipped()
     checks = [
         judge("Means of combinations", Evidence.CHAIN, Means(pair), COMBINED_MEAN),
         judge("Widths of combinations", Evidence.CHAIN, Widths(pair), COMBINED_WIDTH),

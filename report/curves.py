@@ -22,7 +22,10 @@ REACH = 5.3
 COARSE, NEAR = np.array([0.0, 1.0, 2.5, 4.5, 6.0, 8.0, 12.0, 18.0, 27.0, 40.0]), 6
 """The distances in σ at which to look for that height, and how many are tried first."""
 JUDGED_SIGMAS, TOLERANCE = 3.0, 0.4
-PAST_BOUND = 0.1
+TOP = (JUDGED_SIGMAS + 1) ** 2
+"""A higher Δχ² is judged as this."""
+# Both in the parameter's σ.
+SLOPE_STEP, PAST_BOUND = 0.05, 0.1
 SETTLED = 0.005
 FEWEST_STEPS = 4
 
@@ -40,18 +43,31 @@ class Curve:
     gaussian: Floats
     points: Floats
     """The flow's path."""
+    sigma: float
+    """The parameter's error at the best fit."""
     likelihood: Floats | None = None
     minimised: bool = False
     """Whether the likelihood's profile is its own, and not its values along the flow's path."""
 
     @property
     def errors(self) -> Floats:
-        """The flow's √Δχ² less the likelihood's, where either is within the judged range."""
+        """In the flow's √Δχ², where it or the likelihood's is within the judged range.
+
+        Where the curve is steeper than a Gaussian's, as beside a wall, a large error in it hardly
+        moves an interval's end. There the error is that move.
+        """
         assert self.likelihood is not None
-        own, true = np.minimum([self.flow, self.likelihood], (JUDGED_SIGMAS + 1) ** 2)
-        # Near the minimum a square root would magnify differences that do not matter.
-        errors = (own - true) / (np.sqrt(np.maximum(own, 1)) + np.sqrt(np.maximum(true, 1)))
+        own, true = np.minimum([self.flow, self.likelihood], TOP)
+        inside = np.isfinite(self.flow)
+        moved = self.values + SLOPE_STEP * self.sigma * np.array([[-1], [1]])
+        beside = np.interp(moved, self.values[inside], own[inside], TOP, TOP)
+        errors = _gap(own, true) / np.maximum(_gap(own, beside).max(axis=0) / SLOPE_STEP, 1)
         return np.where(np.minimum(own, true) <= JUDGED_SIGMAS**2, errors, 0.0)
+
+
+def _gap(first: Floats, second: Floats) -> Floats:
+    """Between two √Δχ², except near the minimum, where that would magnify what does not matter."""
+    return abs(first - second) / (np.sqrt(np.maximum(first, 1)) + np.sqrt(np.maximum(second, 1)))
 
 
 def model_curves(
@@ -65,10 +81,10 @@ def model_curves(
     scans, profiles = [], []
     for i in positions:
         own, plain = (partial(_scan, model, i) for model in (flow, gaussian))
-        scans.append(_curve(flow, i, alone[i], own, plain))
+        scans.append(_curve(flow, i, alone[i], alone[i], own, plain))
         own = partial(_profile, flow, costs[0], throws, i)
-        plain = partial(_profile, gaussian, costs[1], throws, i)
-        profiles.append(_curve(flow, i, max(sigma[i], throws.std[i]), own, plain))
+        plain = partial(_profile, gaussian, costs[1], None, i)
+        profiles.append(_curve(flow, i, sigma[i], max(sigma[i], throws.std[i]), own, plain))
     return scans, profiles
 
 
@@ -96,15 +112,17 @@ def with_likelihood(
 
 def curve_check(scans: list[Curve], profiles: list[Curve]) -> Check:
     kinds = [("profile", curve) for curve in profiles] + [("scan", curve) for curve in scans]
-    kind, curve = max(kinds, key=lambda found: abs(found[1].errors).max())
+    kind, curve = max(kinds, key=lambda found: found[1].errors.max())
     assert curve.likelihood is not None
-    error = abs(curve.errors[at := int(abs(curve.errors).argmax())])
+    error = float(curve.errors[at := int(curve.errors.argmax())])
     finding = (
         f"In the {kind} of '{curve.name}', at {curve.values[at]:.5g}, the model is "
         f"{_height(curve.flow[at])} and the likelihood {_height(curve.likelihood[at])}."
     )
     outcome = Outcome.PASS if error <= TOLERANCE else Outcome.FAIL
     tolerance = f"{TOLERANCE:g}σ, out to {JUDGED_SIGMAS:g}σ"
+    if _gap(*np.minimum([curve.flow[at], curve.likelihood[at]], TOP)) > TOLERANCE >= error:
+        finding += f" The curve is so steep there that an interval's end moves by {error:.2f}σ."
     names = (curve.name,)
     return Check(
         "Scans and profiles", Evidence.LIKELIHOOD, outcome, finding, tolerance, error, None, names
@@ -115,12 +133,13 @@ def _height(chi2: float) -> str:
     return f"at {np.sqrt(chi2):.2f}σ" if np.isfinite(chi2) else "at zero density"
 
 
-def _curve(flow: Flow, i: int, sigma: float, own: Path, plain: Path) -> Curve:
+def _curve(flow: Flow, i: int, sigma: float, spread: float, own: Path, plain: Path) -> Curve:
+    """`spread` is the unit in which to look for 5σ."""
     centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
     half = parameters.period[i] / 2
     room = (half, half) if half else (centre - flow.lower[i], flow.upper[i] - centre)
     signs = np.array([[-1.0], [1.0]])
-    distances = np.minimum(sigma * COARSE, np.array(room)[:, None])
+    distances = np.minimum(spread * COARSE, np.array(room)[:, None])
     inside = partial(np.clip, min=parameters.limits[0][i], max=parameters.limits[1][i])
     # Far points are slow to minimise, so a model of one mode gets them only if it needs them.
     for count in (
@@ -139,7 +158,7 @@ def _curve(flow: Flow, i: int, sigma: float, own: Path, plain: Path) -> Curve:
     points = np.pad(points, [(below, above), (0, 0)], mode="edge")
     points[[0, -1], i] += PAST_BOUND * sigma * np.array([-below, above])
     chi2s = np.pad(chi2s, [(0, 0), (below, above)], constant_values=np.inf)
-    return Curve(flow.names[i], points[:, i], chi2s[0], chi2s[1], points)
+    return Curve(flow.names[i], points[:, i], chi2s[0], chi2s[1], points, sigma)
 
 
 def _reach(distances: Floats, heights: Floats) -> float:
@@ -161,11 +180,12 @@ def _scan(model: Flow, i: int, values: Floats) -> tuple[Floats, Floats]:
 
 
 def _profile(
-    model: Flow, cost: Cost, throws: Sample, i: int, values: Floats
+    model: Flow, cost: Cost, throws: Sample | None, i: int, values: Floats
 ) -> tuple[Floats, Floats]:
     valley = model.covariance[i] / model.covariance[i, i]
     starts = [model.mode + (values - model.mode[i])[:, None] * valley]
-    if len(model.model.architecture.components) > 1:  # the throws know where the other modes are
+    # The throws know of other modes, and of a fork in the valley, whose line ends on a saddle.
+    if throws:
         starts.append(throws.points[abs(throws.points[:, i] - values[:, None]).argmin(axis=1)])
     begun = np.array(starts)
     begun[:, :, i] = values

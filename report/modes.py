@@ -16,6 +16,8 @@ from nfconstraint.reshape.minimise import minimise
 FEWEST_PROBES, MOST_PROBES = 50, 4000
 MOST_LEADS, MOST_CLIMBS = 40, 12
 BETWEEN = np.linspace(0, 1, 9)[1:-1, None]
+# Probes where the model's Δχ² is this many times the likelihood's come first, the highest first.
+STRIKING = 1.3
 BEST_FIT_CHI2 = 1.0
 # A mode matters if it is within 3σ of the highest, or holds more than this share of the mass.
 MODE_CHI2, MODE_SHARE = 9.0, 0.01
@@ -98,10 +100,13 @@ class Search:
         self._probes = len(probes)
         chi2 = 2 * (np.array([probe.cost for probe in probes]) - self._home.cost)
         with np.errstate(invalid="ignore"):
-            odd = np.flatnonzero(self._model_chi2(points[:room]) > 1.3 * np.maximum(chi2, 0) + 5)
+            excess = (self._model_chi2(points[:room]) - 5) / np.maximum(chi2, 1e-9)
+        # A mode that lies aslant of every line raises the likelihood at the probes only slightly.
+        odd = np.flatnonzero(excess > 1)
+        odd = odd[np.lexsort((chi2[odd], -np.minimum(excess[odd], STRIKING)))]
         leads = [start for start in starts if np.isfinite(start.cost)]
         most = min(MOST_LEADS, calls.workers.calls_left // (4 * len(BETWEEN)))
-        for probe in (probes[i] for i in odd[np.argsort(chi2[odd])]):
+        for probe in (probes[i] for i in odd):
             if len(leads) < most and all(self._is_apart(probe, lead) for lead in leads):
                 leads.append(probe)
         return sorted(leads[:most], key=lambda lead: not self._behind_ridge(lead))

@@ -132,7 +132,7 @@ class Bands:
     def checks(self) -> list[Check]:
         title = self.observable.title
         labels = [f"bin {i} of '{title}'" for i in range(len(self.best_fit))]
-        pair = Pair(self.flow, self._reference(), labels)
+        pair = Pair(self.flow, self._reference(), labels).clipped()
         checks = [
             judge(f"{title}: means", Evidence.PREDICTION, Means(pair), MEAN),
             judge(f"{title}: widths", Evidence.PREDICTION, Widths(pair), WIDTH),

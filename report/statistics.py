@@ -1,6 +1,5 @@
 """Quantities in which a model's sample and a reference are compared."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -16,6 +15,9 @@ from nfconstraint.training.samples.autocorrelation import effective_size
 
 SIGMAS = np.arange(-3.0, 4.0)
 CLIPPED = 0.0005
+# A tail is heavy if that share reaches this many times as far as 2σ. A Gaussian's reaches 1.65.
+HEAVY = 2.2
+ROUNDING = 1e-13
 QUANTILE_ROWS = 20_000
 
 
@@ -27,31 +29,51 @@ class Pair:
     """
 
     def __init__(self, model: Sample, reference: Sample, labels: Sequence[str]) -> None:
-        self.paired, self.labels = model.points is reference.points, labels
-        levels = np.r_[CLIPPED, special.ndtr(SIGMAS), 1 - CLIPPED]
-        own, other = (
-            np.quantile(sample.thinned(QUANTILE_ROWS).points, levels, axis=0)
-            for sample in (model, reference)
-        )
-        self.thresholds = own[1:-1]
-        # With heavy tails, a width would hang on a few points however many there were.
-        ends = np.minimum(own[0], other[0]), np.maximum(own[-1], other[-1])
-        self.model = model.with_points(model.points.clip(*ends))
-        clipped = self.model.points if self.paired else reference.points.clip(*ends)
-        self.reference = reference.with_points(clipped)
-        scale = (self.model.std + self.reference.std) / 2
-        self.scale = np.where(scale > 0, scale, 1.0)
+        self.model, self.reference, self.labels = model, reference, labels
+        self.paired = model.points is reference.points
+
+    def clipped(self) -> "Pair":
+        """For moments, which in a heavy tail would hang on a few points however many there were.
+
+        A tail that is heavy on one side only is a difference, and so is left nearly whole.
+        """
+        quantiles = self._quantiles
+        median, far, near = quantiles[:, [4]], quantiles[:, [0, -1]], quantiles[:, [2, -3]]
+        heavy = (abs(far - median) > HEAVY * abs(near - median)) & (near != median)
+        ends = np.where(heavy.all(axis=0), near, far)
+        lower, upper = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+        return self._changed(lambda sample: sample.points.clip(lower, upper), [])
 
     def extended(self, make: Callable[[Sample], Floats], labels: Sequence[str]) -> "Pair":
-        """With more columns, which `make` computes for each side. It has no thresholds for them."""
-        wider = copy.copy(self)
-        wider.model = self.model.with_points(np.c_[self.model.points, make(self.model)])
-        wider.reference = self.reference.with_points(
-            np.c_[self.reference.points, make(self.reference)]
+        """With more columns, which `make` computes for each side."""
+        return self._changed(lambda sample: np.c_[sample.points, make(sample)], labels)
+
+    def _changed(self, make: Callable[[Sample], Floats], more: Sequence[str]) -> "Pair":
+        model = self.model.with_points(make(self.model))
+        points = model.points if self.paired else make(self.reference)
+        changed = Pair(model, self.reference.with_points(points), [*self.labels, *more])
+        changed.effective = np.r_[self.effective, np.full(len(more), self.effective.min())]
+        return changed
+
+    @cached_property
+    def _quantiles(self) -> Floats:
+        """With shape (sides, levels, columns)."""
+        levels = np.r_[CLIPPED, special.ndtr(SIGMAS), 1 - CLIPPED]
+        sides = self.model, self.reference
+        return np.array([sample.thinned(QUANTILE_ROWS).quantile(levels) for sample in sides])
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        """The model's quantiles at `SIGMAS`."""
+        return self._quantiles[0, 1:-1]
+
+    @cached_property
+    def scale(self) -> Floats:
+        """The average width. A column that varies only by rounding must not be judged on that."""
+        scale = np.maximum(
+            (self.model.std + self.reference.std) / 2, ROUNDING * abs(self.model.mean)
         )
-        wider.labels = [*self.labels, *labels]
-        wider.effective = np.r_[self.effective, np.full(len(labels), self.effective.min())]
-        return wider
+        return np.where(scale > 0, scale, 1.0)
 
     @cached_property
     def effective(self) -> Floats:
@@ -159,8 +181,8 @@ class Correlations:
         own, other = pair.model.correlation[i, j], pair.reference.correlation[i, j]
         digits = 2 - int(np.log10(1 - _short_of_one(max(abs(own), abs(other)))))
         return (
-            f"The correlation of {pair.labels[i]} with {pair.labels[j]} is {own:.{digits}f}, "
-            f"and should be {other:.{digits}f}"
+            f"The correlation of {pair.labels[i]} with {pair.labels[j]} is {own:z.{digits}f}, "
+            f"and should be {other:z.{digits}f}"
         )
 
 

@@ -55,6 +55,7 @@ MOST_REASONS = 4
 _ADVICE = {
     Evidence.LIKELIHOOD: "Allow more likelihood calls.",
     Evidence.CHAIN: "Give a longer chain, or the likelihood.",
+    Evidence.PREDICTION: "Give the prediction more throws, and a larger reference.",
 }
 _LIMITS = {
     Evidence.LIKELIHOOD: "The search for other modes can miss one that is distant and narrow.",
@@ -108,7 +109,7 @@ class Verdict:
         if self.passed:
             left = [f"The evidence was too weak for some checks of the {e}." for e in sources]
             return [*left, _LIMITS[self._vouching[0]]]
-        advice = [_ADVICE[evidence] for evidence in sources if evidence in _ADVICE]
+        advice = [_ADVICE[evidence] for evidence in sources]
         weak = [check for check in unsettled if check.outcome == Outcome.WEAK]
         first = {check.evidence: check for check in reversed(weak)}.values()
         doubts = [check for check in unsettled if check.outcome == Outcome.DOUBT]

@@ -54,6 +54,7 @@ def test_the_exit_status_follows_the_verdict(command, arguments, status, words):
     assert result.stdout.startswith(words)
     assert words in Path("validation.html").read_text(encoding="utf-8")
     assert numbers()["headline"].startswith(words)
+    assert numbers()["notes"][-1] in result.stdout
 
 
 @pytest.mark.parametrize("sampler", ["flow", "metropolis"])
@@ -89,6 +90,7 @@ def test_a_workspace_is_a_likelihood(command):
     ("arguments", "message"),
     [
         ([], "name a likelihood, a reference chain or both"),
+        (["validated_fit.py:doubled"], "Target(nll=doubled, names="),
         (["chain.csv"], "no column for 'rate'"),
         (["shifted.nfm"], "is a model and not a chain"),
         (["chain.csv", "--max-calls", "900"], "--max-calls does not apply to a chain alone"),

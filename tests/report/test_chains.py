@@ -1,5 +1,7 @@
 """Both samplers are exact whatever model they are given."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -48,6 +50,17 @@ def test_a_poor_model_still_gives_the_exact_distribution(sampler, periodic):
 def test_the_walk_is_tuned_from_a_step_that_is_far_off(scale):
     chain = metropolis(model(covariance=scale**2 * np.eye(3)), target(), 16_000, **QUIET)
     assert chain.acceptance == pytest.approx(0.234, abs=0.03)
+
+
+def test_many_walks_go_on_beside_a_wall_where_the_likelihood_raises():
+    def log_likelihood(x):
+        return math.log(x[0]) - x[0]
+
+    flow = Flow.from_gaussian([1], [[2]], ["rate"], lower=0)
+    rate = target(log_likelihood, ["rate"], start=[1], vectorized=False)
+    chain = metropolis(flow, rate, 18_000, **QUIET)
+    assert chain.failures > 0.2 * chain.calls
+    assert chain.points.mean() == pytest.approx(2, abs=4 * np.sqrt(2 / chain.effective[0]))
 
 
 def test_a_good_flow_is_the_far_cheaper_proposal():

@@ -9,6 +9,7 @@ import pytest
 from validating import COVARIANCE, chain, checked, failed, fewer_throws, model, target  # noqa: F401
 
 from nfconstraint import Flow, InputError, NFConstraint
+from nfconstraint.display import rounded
 from nfconstraint.document import About, Validation
 from nfconstraint.report import Observable, page
 from nfconstraint.training.proposals import Batch
@@ -75,6 +76,14 @@ def test_a_linear_predictions_bands_have_a_closed_form():
         report.figure("violin")
 
 
+def test_a_bin_that_varies_only_by_rounding_is_not_judged_on_that():
+    def last_digit(x):
+        return 1 + np.finfo(float).eps * (x[:, 1] > 0.03)
+
+    observable = Observable(last_digit, vectorized=True)
+    assert checked(model(shift=0.06), target(), prediction=observable).verdict.passed
+
+
 @pytest.mark.parametrize(
     ("prediction", "message"),
     [
@@ -105,11 +114,15 @@ def test_the_history_follows_the_checkpoints_and_undoes_narrowed_draws():
     for shift in 1.0, 0.0:
         x = shift + 0.85 * rng.standard_normal(40_000)
         densities = -(((x - shift) / 0.85) ** 2) / 2, -((x - shift) ** 2) / 2
-        history.add(Batch(x[:, None], 77 - x**2 / 2, None, *densities, np.zeros(len(x), int), 0))
+        history.add(Batch(x[:, None], 77 - x**2 / 2, None, *densities, np.zeros(len(x), int)))
     calls, ress = np.transpose(history.points())
     assert (np.diff(calls) > 0).all()
     assert np.median(ress[calls < 35_000]) == pytest.approx(np.exp(-1), abs=0.08)
     assert ress[-1] == 1
+
+
+def test_a_value_near_the_largest_float_is_rounded_without_overflow():
+    assert rounded(np.float64(1.5e308), np.float64(0.1)) == ("1.5e+308", "0.1")
 
 
 def test_a_notebook_shows_the_parameters_as_text():

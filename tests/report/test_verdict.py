@@ -1,9 +1,11 @@
 """Right models pass, wrong ones fail, and too little evidence says so."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from models import random_flow
-from scipy import signal
+from scipy import signal, stats
 from validating import (  # noqa: F401
     COVARIANCE,
     NAMES,
@@ -17,7 +19,8 @@ from validating import (  # noqa: F401
 )
 
 from nfconstraint import Flow, InputError, TrainingError
-from nfconstraint.report.comparison import MEAN
+from nfconstraint.report.comparison import MEAN, parameter_checks
+from nfconstraint.report.curves import Curve, _profile, curve_check
 from nfconstraint.report.judging import judge
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.statistics import Correlations, Means, Pair, Shares, Widths
@@ -112,6 +115,17 @@ def test_the_likelihood_alone_shows_a_missing_mode_that_no_weight_does(apart):
     assert f"Δχ² = {-2 * np.log(0.1):.3g}" in str(report.verdict)
 
 
+def test_a_missing_mode_that_lies_along_no_axis_is_found():
+    names, apart = [f"p{i}" for i in range(60)], np.resize([1.5, -1.5], 60)
+
+    def log_likelihood(x):
+        return np.logaddexp(*(-((x - centre) ** 2).sum(axis=-1) / 2 for centre in (0, apart)))
+
+    flow = Flow.from_gaussian(np.zeros(60), np.eye(60), names)
+    report = checked(flow, target(log_likelihood, names), parameters=["p0"], max_calls=8000)
+    assert failed(report) == {"Other modes"}
+
+
 def test_a_model_of_a_far_lower_mode_fails():
     assert "Other modes" in failed(checked(model(), two_modes([0, 30, 0], 1e70)))
 
@@ -196,6 +210,40 @@ def test_errors_match_the_scatter_of_repeated_comparisons(statistic, paired):
     assert np.std(values) / np.mean(errors) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.parametrize("shape", [stats.lognorm(1), stats.t(3)])
+@pytest.mark.parametrize("scale", [1, 0.7])
+def test_heavy_tails_do_not_keep_independent_draws_from_a_verdict(shape, scale):
+    own, other = (Sample(shape.rvs((n, 3), random_state=n)) for n in (10_000, 2000))
+    pair = Pair(own.with_points(own.points * [1, scale, 1]), other, NAMES)
+    found = {c.name: c.outcome for c in parameter_checks(model(), pair, [0, 1, 2], "chain")}
+    assert found["Widths"] == ("pass" if scale == 1 else "fail")
+    assert scale != 1 or set(found.values()) == {"pass"}
+
+
+def test_a_heavy_tail_that_only_the_reference_has_counts_in_its_width():
+    points = TRUTH.rvs(5000, random_state=0)
+    points[::70, 1] += 40
+    assert "Widths" in failed(checked(model(), reference=Chain.from_arrays(points, NAMES)))
+
+
+def test_the_thresholds_are_the_models_quantiles_when_its_draws_are_weighted():
+    points = 3 * np.random.default_rng(0).standard_normal((20_000, 1))
+    own = Sample(points, stats.norm.pdf(points[:, 0]) / stats.norm(0, 3).pdf(points[:, 0]))
+    np.testing.assert_allclose(Pair(own, own, "x").thresholds[:, 0], range(-3, 4), atol=0.05)
+
+
+@pytest.mark.parametrize(("width", "faults"), [(1e-3, set()), (5e-4, {"Widths of combinations"})])
+def test_a_sum_that_is_far_better_known_than_its_parts_is_judged(width, faults):
+    def factor(width):
+        return np.array([[1, 0, 1], [0, 1, 1], [0, 0, width]])
+
+    points = np.random.default_rng(0).standard_normal((3000, 3)) @ factor(1e-3)
+    flow = model(covariance=factor(width).T @ factor(width))
+    report = checked(flow, reference=Chain.from_arrays(points, NAMES))
+    assert failed(report) - {"Means of combinations"} == faults
+    assert report.verdict.passed == (not faults)
+
+
 def test_small_correlations_that_add_up_fail_among_many_parameters():
     names, truth = [f"p{i}" for i in range(60)], 0.06 + 0.94 * np.eye(60)
     points = np.random.default_rng(0).multivariate_normal(np.zeros(60), truth, 1500)
@@ -227,6 +275,33 @@ def test_scans_and_profiles_are_the_true_parabolas_and_reach_five_sigma():
     np.testing.assert_allclose(profile.flow, profile.values**2, atol=0.03)
     np.testing.assert_allclose(scan.likelihood, scan.values**2 * np.linalg.inv(COVARIANCE)[1, 1])
     assert min(*scan.flow[[0, -1]], *profile.flow[[0, -1]]) > 25
+
+
+def test_a_profile_does_not_stop_on_the_saddle_where_a_valley_forks():
+    def cost(x):
+        bend = x[:, 1] - x[:, 0] ** 2
+        return (x[:, 0] ** 2 + bend**2) / 2, np.c_[x[:, 0] * (1 - 2 * bend), bend]
+
+    flow = Flow.from_gaussian([0, 0], np.eye(2), ["a", "b"])
+    banana = SimpleNamespace(
+        mode=flow.mode, covariance=flow.covariance, model=flow.model, log_prob=lambda x: -cost(x)[0]
+    )
+    points, values = flow.sample(1000, seed=1), np.array([2.0, 4.0, 9.0])
+    points[:, 1] += points[:, 0] ** 2
+    costs = _profile(banana, cost, Sample(points), 1, values)[1]
+    np.testing.assert_allclose(2 * costs, values - 0.25, atol=0.03)
+
+
+@pytest.mark.parametrize(("stretch", "outcome"), [(1.0, "pass"), (0.7, "fail")])
+def test_a_model_may_be_finite_on_a_wall_where_the_likelihood_is_zero(stretch, outcome):
+    def chi2(x):
+        return 2 * (stats.gamma(2).logpdf(1) - stats.gamma(2).logpdf(x))
+
+    values = np.r_[np.linspace(0, 1, 13), np.linspace(2, 18, 12)]
+    own = chi2(np.maximum(values, 0.01)) / np.where(values > 1, stretch**2, 1)
+    assert own[0] < 9
+    curve = Curve("rate", values, own, own, values[:, None], 1.0, chi2(values))
+    assert curve_check([curve], []).outcome == outcome
 
 
 def test_calls_stay_within_the_cap_and_the_bounds():
