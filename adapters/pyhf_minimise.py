@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyhf
 from scipy import optimize
 
 from nfconstraint.adapters.pyhf_model import Model
@@ -13,6 +14,7 @@ from nfconstraint.errors import InputError
 
 # In σ: the step of a numerical gradient, as SLSQP takes it.
 STEP = 1.5e-8
+SHORT_OF_MINIMUM = 1e-4
 
 
 def minimize(
@@ -50,9 +52,25 @@ def minimize(
             if options.get("do_stitch"):
                 basis = np.delete(np.delete(basis, list(fixed), axis=0), list(fixed), axis=1)
             options["method"] = partial(_along_basis, method, basis)
+        elif optimizer.name == "minuit":
+            problem = objective, data, pdf, list(init_pars), par_bounds, fixed_vals
+            init_pars = _near_minimum(partial(minimize, stock), problem, init_pars, options)
     return stock(
         optimizer, objective, data, pdf, init_pars, par_bounds, fixed_vals, *args, **options
     )
+
+
+def _near_minimum(
+    run: Callable[..., Any], problem: tuple[Any, ...], start: Sequence[float], options: Any
+) -> list[float]:
+    """A start for MIGRAD, which takes long to learn strong correlations and can stop short."""
+    same = {name: options[name] for name in ("do_grad", "do_stitch") if name in options}
+    try:
+        best = np.asarray(run(pyhf.optimize.scipy_optimizer(), *problem, **same))
+    except pyhf.exceptions.FailedMinimization:
+        return list(start)
+    # Minuit does not leave a bound that it starts on.
+    return (best + SHORT_OF_MINIMUM * (np.asarray(start) - best)).tolist()
 
 
 def _basis(model: Model, fixed: Collection[int], correlated: bool) -> Floats:

@@ -38,7 +38,7 @@ def workspace(flow, path=None):
     for i, name in enumerate(flow.names):
         size = 0.3 / len(sigma) ** 0.5
         if i % 2:
-            up, down = rng.uniform(0, size, 2)
+            up, down = rng.uniform(0, size, 2) * rng.choice([-1, 1])
             kind, data = "normsys", {"hi": 1 + up, "lo": 1 - down}
         else:
             row = rates[i % SAMPLES]

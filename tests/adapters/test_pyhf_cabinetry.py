@@ -30,8 +30,9 @@ def test_fit_and_ranking_are_those_of_plain_pyhf(tmp_path):
         model = workspace.model()
         data, bounds = workspace.data(model), model.config.suggested_bounds()
         bounds[model.config.poi_index] = (-5, 5)
-        fit = cabinetry.fit.fit(model, data, par_bounds=bounds, goodness_of_fit=True)
-        ranking = cabinetry.fit.ranking(model, data, fit_results=fit, par_bounds=bounds)
+        options = {"par_bounds": bounds, "tolerance": 1e-4}  # the two start from different points
+        fit = cabinetry.fit.fit(model, data, goodness_of_fit=True, **options)
+        ranking = cabinetry.fit.ranking(model, data, fit_results=fit, **options)
         impacts = ranking.prefit_up, ranking.postfit_down
         results.append(np.hstack([fit.bestfit, fit.uncertainty, fit.goodness_of_fit, *impacts]))
     assert results[0] == pytest.approx(results[1], abs=2e-3)
