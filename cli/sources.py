@@ -68,8 +68,8 @@ class PythonSource:
             if _needs_arguments(found):
                 raise InputError(
                     f"{self.function} takes arguments. If it is the likelihood, name instead a "
-                    f"function that returns nfconstraint.training.Target(nll={self.function}, "
-                    "names=[...], start=[...]), or with chi2= or log_likelihood= for nll="
+                    "function that returns a nfconstraint.training.Target, with names=, start= "
+                    "and it as nll= (-ln L), chi2= (-2 ln L) or log_likelihood= (ln L)"
                 )
             with _users_code(f"calling {self.function}()"):
                 found = found()

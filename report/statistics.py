@@ -17,7 +17,7 @@ SIGMAS = np.arange(-3.0, 4.0)
 CLIPPED = 0.0005
 # A tail is heavy if that share reaches this many times as far as 2σ. A Gaussian's reaches 1.65.
 HEAVY = 2.2
-ROUNDING = 1e-13
+ROUNDING = 1e-14
 QUANTILE_ROWS = 20_000
 
 
@@ -35,7 +35,7 @@ class Pair:
     def clipped(self) -> "Pair":
         """For moments, which in a heavy tail would hang on a few points however many there were.
 
-        A tail that is heavy on one side only is a difference, and so is left nearly whole.
+        A tail that is heavy in only one of the two is a difference, and so is left nearly whole.
         """
         quantiles = self._quantiles
         median, far, near = quantiles[:, [4]], quantiles[:, [0, -1]], quantiles[:, [2, -3]]
@@ -70,9 +70,7 @@ class Pair:
     @cached_property
     def scale(self) -> Floats:
         """The average width. A column that varies only by rounding must not be judged on that."""
-        scale = np.maximum(
-            (self.model.std + self.reference.std) / 2, ROUNDING * abs(self.model.mean)
-        )
+        scale = (self.model.std + self.reference.std) / 2 + ROUNDING * abs(self.model.mean)
         return np.where(scale > 0, scale, 1.0)
 
     @cached_property

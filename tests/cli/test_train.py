@@ -120,7 +120,7 @@ def test_one_of_several_measurements_must_be_chosen(command, refusal, trainings)
         ("my_likelihood:make_traget", "did you mean 'make_target'"),
         ("my_likelihood:forgetful", "must return a nfconstraint.training.Target, not NoneType"),
         ("my_likelihood:broken", "my_likelihood.py, line 14: KeyError: 'key'"),
-        ("my_likelihood:nll", "returns nfconstraint.training.Target(nll=nll, names="),
+        ("my_likelihood:nll", "nll takes arguments. If it is the likelihood, name instead"),
     ],
 )
 def test_a_bad_source_is_named(refusal, trainings, source, message):

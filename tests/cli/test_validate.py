@@ -90,7 +90,7 @@ def test_a_workspace_is_a_likelihood(command):
     ("arguments", "message"),
     [
         ([], "name a likelihood, a reference chain or both"),
-        (["validated_fit.py:doubled"], "Target(nll=doubled, names="),
+        (["validated_fit.py:doubled"], "doubled takes arguments. If it is the likelihood"),
         (["chain.csv"], "no column for 'rate'"),
         (["shifted.nfm"], "is a model and not a chain"),
         (["chain.csv", "--max-calls", "900"], "--max-calls does not apply to a chain alone"),

@@ -76,14 +76,6 @@ def test_a_linear_predictions_bands_have_a_closed_form():
         report.figure("violin")
 
 
-def test_a_bin_that_varies_only_by_rounding_is_not_judged_on_that():
-    def last_digit(x):
-        return 1 + np.finfo(float).eps * (x[:, 1] > 0.03)
-
-    observable = Observable(last_digit, vectorized=True)
-    assert checked(model(shift=0.06), target(), prediction=observable).verdict.passed
-
-
 @pytest.mark.parametrize(
     ("prediction", "message"),
     [

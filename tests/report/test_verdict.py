@@ -226,6 +226,12 @@ def test_a_heavy_tail_that_only_the_reference_has_counts_in_its_width():
     assert "Widths" in failed(checked(model(), reference=Chain.from_arrays(points, NAMES)))
 
 
+def test_a_bin_that_varies_only_by_rounding_is_not_judged_on_that():
+    uniform = np.random.default_rng(0).random((5000, 1))
+    own, other = (Sample(1 + np.finfo(float).eps * (uniform < share)) for share in (0.48, 0.52))
+    assert judge("", "prediction", Means(Pair(own, other, "x")), MEAN).outcome == "pass"
+
+
 def test_the_thresholds_are_the_models_quantiles_when_its_draws_are_weighted():
     points = 3 * np.random.default_rng(0).standard_normal((20_000, 1))
     own = Sample(points, stats.norm.pdf(points[:, 0]) / stats.norm(0, 3).pdf(points[:, 0]))
