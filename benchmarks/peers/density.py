@@ -15,7 +15,7 @@ class Density(NamedTuple):
     value_and_gradient: Callable
     batch: Callable
     """ln q at CHUNK points."""
-    draws: Callable
+    draws: Callable | None = None
     """CHUNK draws from a seed."""
 
 
@@ -25,8 +25,8 @@ class Fitted(NamedTuple):
     out_of_time: bool
 
 
-def compiled(log_prob, sample, size, dtype):
-    """From JAX functions of rows and of (key, count)."""
+def compiled(log_prob, size, dtype):
+    """From a JAX function of rows. It has no draws."""
 
     def at_point(x):
         return log_prob(x[None])[0]
@@ -36,22 +36,19 @@ def compiled(log_prob, sample, size, dtype):
         value = jax.jit(at_point).lower(point).compile()
         both = jax.jit(jax.value_and_grad(at_point)).lower(point).compile()
         batch = jax.jit(log_prob).lower(rows).compile()
-        draws = jax.jit(lambda seed: sample(jax.random.key(seed), CHUNK))
-        draws = draws.lower(np.int32(0)).compile()
     return Density(
         lambda x: np.asarray(value(np.asarray(x, dtype))),
         lambda x: [np.asarray(part) for part in both(np.asarray(x, dtype))],
         lambda x: np.asarray(batch(np.asarray(x, dtype))),
-        lambda seed: np.asarray(draws(np.int32(seed))),
     )
 
 
 def unwhitened(problem, log_prob, sample):
-    """From JAX functions in whitened coordinates."""
+    """From float32 JAX functions of rows and of (key, count), in whitened coordinates."""
     best_fit, factor, inverse, log_det = problem.whitening()
-    return compiled(
-        lambda x: log_prob((x - best_fit) @ inverse.T) - log_det,
-        lambda key, count: best_fit + sample(key, count) @ factor.T,
-        problem.size,
-        np.float32,
+    draws = jax.jit(lambda seed: best_fit + sample(jax.random.key(seed), CHUNK) @ factor.T)
+    draws = draws.lower(np.int32(0)).compile()
+    density = compiled(
+        lambda x: log_prob((x - best_fit) @ inverse.T) - log_det, problem.size, np.float32
     )
+    return density._replace(draws=lambda seed: np.asarray(draws(np.int32(seed))))

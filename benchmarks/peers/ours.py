@@ -41,9 +41,8 @@ def directly(flow):
 
 
 def through_jax(flow, dtype):
-    float32 = dtype == np.float32
-    log_prob = jax_adapter.log_prob(flow, float32=float32)
-    return compiled(log_prob, jax_adapter.sampler(flow, float32=float32), len(flow.names), dtype)
+    log_prob = jax_adapter.log_prob(flow, float32=dtype == np.float32)
+    return compiled(log_prob, len(flow.names), dtype)
 
 
 def gaussian(problem):

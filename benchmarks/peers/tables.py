@@ -17,6 +17,10 @@ def show(header, rows):
         print("|", " | ".join(row), "|")
 
 
+def figure(x):
+    return np.format_float_positional(x, precision=3, fractional=False, trim="-")
+
+
 def variance(run):
     return 1 / run["ress"] - 1
 
@@ -29,8 +33,8 @@ def fidelity(ours, peers, gaussian):
         return [
             name,
             f"{run['calls']:,}" + " (out of time)" * run["out_of_time"],
-            f"{100 * run['ress']:.3g}%",
-            f"{variance(run):.3g}",
+            figure(100 * run["ress"]) + "%",
+            figure(variance(run)),
             f"{np.exp(run['log_integral'] - first['log_integral']):.2f}",
         ]
 
@@ -40,7 +44,7 @@ def fidelity(ours, peers, gaussian):
     lead = min(variance(equal) for equal, _ in peers.values()) / variance(first)
     runs = [run for pair in peers.values() for run in pair]
     level = [run["calls"] for run in runs if run["ress"] >= first["ress"]]
-    print(f"\nAt equal calls, the best peer's variance is {lead:.3g} times ours.")
+    print(f"\nAt equal calls, the best peer's variance is {figure(lead)} times ours.")
     print(
         f"A peer reaches our rESS in {min(level):,} calls." if level else "None reaches our rESS."
     )
@@ -55,12 +59,15 @@ def microseconds(densities, points):
             (lambda: [density.value(x) for x in points[:POINTS]], POINTS),
             (lambda: [density.value_and_gradient(x) for x in points[:POINTS]], POINTS),
             (lambda: density.batch(points), CHUNK),
-            (lambda: density.draws(0), CHUNK),
+            (lambda: density.draws(0), CHUNK if density.draws else None),
         ]
 
     def once(density):
         timer = {"timer": time.process_time, "number": 1}
-        return [1e6 * timeit.timeit(job, **timer) / items for job, items in jobs(density)]
+        return [
+            1e6 * timeit.timeit(job, **timer) / items if items else np.inf
+            for job, items in jobs(density)
+        ]
 
     rounds = [[once(density) for density in densities.values()] for _ in range(1 + ROUNDS)]
     return dict(zip(densities, np.min(rounds, axis=0), strict=True))
@@ -72,4 +79,7 @@ def speed(ours, peers, others, points):
     our_best, their_best = (np.min([times[n] for n in side], axis=0) for side in (ours, peers))
     times["Fastest peer's time over ours"] = their_best / our_best
     header = ["µs each", "One value", "With gradient", "Value in a batch", "Draw"]
-    show(header, [[name, *(f"{x:.3g}" for x in row)] for name, row in times.items()])
+    show(
+        header,
+        [[name, *(figure(x) if x < np.inf else "" for x in row)] for name, row in times.items()],
+    )
