@@ -61,8 +61,8 @@ PAPER = Size(
     asimov_events=2**19,
     asimov_rows=20_000,
     coverage_experiments=500,
-    conditional_events=2**21,
-    conditional_steps=40_000,
+    conditional_events=2**20,
+    conditional_steps=16_000,
     recovery_steps=None,
     looseness=1,
 )

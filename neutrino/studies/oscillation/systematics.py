@@ -43,7 +43,7 @@ FLUX_PEAK, BINDING = 0.6, 0.027  # GeV
 FLUX_WIDTH, RESOLUTION = 0.15, 0.1  # as shares of the energy
 NEAR_CALLS = 6000
 # The conditional density is trained this far to each side: wide throws show the response best.
-THROWS, REACH = 2048, 0.45
+THROWS, REACH = 2048, 0.6
 LEVELS = (0.68, 0.95)
 PRECISION, AGREEMENT, LEAST_WIDENING = 0.02, 0.1, 0.3
 ALONE, JOINT = "No systematics", "3: joint fit"
