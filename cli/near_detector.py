@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # As `validate` gives for a model that fails.
 FAILED = 3
+TRIAL_EVENTS = 100
 
 
 def near_detector(
@@ -30,8 +31,12 @@ def near_detector(
         ),
     ] = None,
     t2k_flux: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="The T2K flux release, for its shapes and covariance."),
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="The T2K flux release's folder, or each of its files in turn, for its shapes "
+            "and covariance.",
+        ),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer events and shorter chains, with wider goals.")
@@ -40,6 +45,7 @@ def near_detector(
 ) -> None:
     """Repeat the surrogate paper's study, and check its results."""
     with needs_extra("neutrino"):
+        from nfconstraint.neutrino.far import far_events
         from nfconstraint.neutrino.near import NearDetector
         from nfconstraint.neutrino.simulation import concatenate, read_events, read_t2k_flux
         from nfconstraint.neutrino.studies import near_detector as study
@@ -60,6 +66,8 @@ def near_detector(
         print(f"Half of the {len(given):,} interactions are simulation, and half pseudo-data")
         for note in (*given.notes, "Neutrinos count as FHC, and antineutrinos as RHC."):
             print(f"  {printable(note)}")
+    # What the far detector cannot use is refused now, and not after the training.
+    far_events(TRIAL_EVENTS if given is None else given, seed, release)
     _print_detector(near)
 
     train(near.target(), max_calls=size.training_calls, workers=0, seed=seed).save(model_file)
@@ -113,8 +121,8 @@ def _print_results(study: "Study") -> None:
         counts = f"{chain.calls:,}", f"{chain.acceptance:.1%}", f"{chain.effective.min():,.0f}"
         rows.append([chain.method, *counts, f"{chain.r_hat.max():.3f}"])
     print_columns(rows, indent=2)
-    if complaint := study.walk.complaint:
-        print(f"  The random walk is only a weak check: {complaint}")
+    if study.walk.complaint:
+        print("  The random walk is too short to have converged, so it is only a weak check")
 
     for name in study.far.comparison.fits:
         print(f"\nFar detector: {name}")

@@ -3,14 +3,10 @@
 import time
 from functools import partial
 
-import numpy as np
 from yardsticks import near_detector
 
-import nfconstraint
-from nfconstraint.model import Model
-from nfconstraint.reshape.part import Part, join
+from nfconstraint.neutrino.studies.near_detector.throughput import with_block  # noqa: F401
 from nfconstraint.training import Target, train
-from nfconstraint.training.learning.blueprint import Blueprint
 
 SEED = 7  # nothing was tuned on it
 # The near detector's settings, and the calls to train on.
@@ -51,12 +47,3 @@ def trained(folder, size):
     if not (path := folder / f"{size}.nfm").exists():
         fresh(CountedLikelihood(size).target, size).save(path)
     return path
-
-
-def with_block(flow, nonlinear):
-    """The default architecture with this many non-linear parameters, and random weights."""
-    rng, parameters = np.random.default_rng(SEED), flow.model.parameters
-    blueprint = Blueprint(flow.mode, flow.covariance, nonlinear, walls=0, mismatch=0.0)
-    variables = {k: v + rng.normal(0, 0.003, v.shape) for k, v in blueprint.initial(rng).items()}
-    part = Part(parameters, tuple(range(len(parameters))), blueprint.stack(variables, True), ())
-    return nfconstraint.Flow(Model(parameters, *join([part]), flow.mode, flow.covariance))

@@ -10,6 +10,7 @@ from nfconstraint.errors import InputError
 from nfconstraint.neutrino.near import pseudo_data
 from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events, t2k_like_release
+from nfconstraint.neutrino.simulation.derived import completed
 from nfconstraint.neutrino.simulation.kinematics import BINDING, MUON, NUCLEON
 
 MUON_THRESHOLD, PION_THRESHOLD = 0.2, 0.16  # GeV
@@ -28,7 +29,7 @@ def far_events(
     if np.isscalar(interactions) and not isinstance(interactions, str):
         count = sampling.checked_count(interactions, "interactions", least=2)
         interactions = pseudo_data.generate(count, rng, release)
-    events = _single_rings(as_events(interactions))
+    events = _single_rings(completed(as_events(interactions)))
     release, ratio = release or t2k_like_release(), np.zeros(len(events))
     for beam, neutrino in BEAMS.items():
         if (own := events["pdg_nu"] == neutrino).any():

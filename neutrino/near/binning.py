@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from nfconstraint.arrays import Floats, frozen
 from nfconstraint.neutrino.simulation import Events
+from nfconstraint.neutrino.simulation.columns import check_cosine, check_gev
 from nfconstraint.sampling import checked_count
 
 # The Barlow-Beeston lite term takes a bin's simulated rate to be Gaussian.
@@ -69,6 +70,9 @@ class Binning:
 
     def index(self, events: Events) -> NDArray[np.intp]:
         """Each event's bin, or -1 if its sample has no grid."""
+        # The outermost bins have no end, so they would take any mistake.
+        check_gev("p_reco", events["p_reco"])
+        check_cosine("cos_reco", events["cos_reco"])
         index, first = np.full(len(events), -1), 0
         for sample, grid in self.grids.items():
             inside = events["sample"] == sample

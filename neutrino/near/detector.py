@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.simulation import PIONS, Events
+from nfconstraint.neutrino.simulation.derived import completed
 from nfconstraint.sampling import Seed, generator
 
 SAMPLES = tuple(
@@ -44,20 +45,21 @@ class Detector:
 
     def observe(self, events: Events, seed: Seed = None) -> Events:
         """The selected events, with `sample` (a place in `SAMPLES`), `p_reco` and `cos_reco`."""
+        events = completed(events)
         neutrino, lepton = events["pdg_nu"], events["pdg_lepton"]
         muon = ((neutrino == 14) & (lepton == 13)) | ((neutrino == -14) & (lepton == -13))
         seen = (events["p_mu"] > self.muon_threshold) & (
             events["cos_theta_mu"] > self.cos_threshold
         )
         events = events.select(muon & seen & (events.each_weight > 0))
-        p, cos = events["p_mu"], events["cos_theta_mu"]
+        p, cos = events["p_mu"], np.clip(events["cos_theta_mu"], -1, 1)
         rng = generator(seed)
         p_reco = rng.normal(p, self.momentum_resolution(p, cos))
         cos_reco = rng.normal(cos, self.cos_resolution(p, cos))
         return events.with_columns(
             sample=3 * (events["pdg_nu"] < 0) + np.minimum(self._pions(events), 2),
             p_reco=abs(p_reco),
-            cos_reco=1 - abs(1 - cos_reco),
+            cos_reco=np.maximum(1 - abs(1 - cos_reco), -1),
         )
 
     def _pions(self, events: Events) -> NDArray[np.intp]:

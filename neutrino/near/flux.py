@@ -10,10 +10,10 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.near.binning import equal_cuts
 from nfconstraint.neutrino.simulation import Events, FluxRelease
+from nfconstraint.neutrino.simulation.flux import DETECTORS
 
 BEAMS = {"numode": 14, "anumode": -14}
 """Each beam mode's neutrino. There is no wrong-sign component."""
-DETECTORS = ("nd280", "sk")
 
 SIGMA = 0.03
 # The share of a bin's variance that it has in common with its neighbours, the change in ln E over

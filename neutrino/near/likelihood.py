@@ -20,6 +20,8 @@ from nfconstraint.training import Target
 
 # Totals that differ by more than this were not scaled to one exposure.
 MAX_RATIO = 1.8
+# One sample's may be small, so they must also differ by this many errors.
+MAX_PULL = 5
 # A Jacobian takes a megabyte for each point.
 GRADIENT_BLOCK = 8
 # Of the differences that give the Hessian, in errors with all other parameters fixed.
@@ -59,12 +61,10 @@ class NearDetector:
         self.data = binning.count(data)
         if empty := np.count_nonzero(self.histogram.nominal == 0):
             raise InputError(f"{empty} of the {len(binning)} bins hold no simulated event")
-        expected, observed = self.histogram.nominal.sum(), self.data.sum()
-        if not 1 / MAX_RATIO < observed / expected < MAX_RATIO:
-            raise InputError(
-                f"the simulation expects {expected:.4g} events and the data hold {observed:.4g}: "
-                "weight the simulation to the data's exposure"
-            )
+        self._check_exposure(slice(None), "in all", 0)
+        samples = np.repeat(list(binning.grids), list(map(len, binning.grids.values())))
+        for sample in binning.grids:
+            self._check_exposure(samples == sample, f"in sample {sample}", MAX_PULL)
         self._relative_variance = self.histogram.variance / self.histogram.nominal**2
 
     @classmethod
@@ -139,6 +139,18 @@ class NearDetector:
             best_fit=best_fit,
             covariance=covariance,
         )
+
+    def _check_exposure(self, bins: Any, where: str, errors: float) -> None:
+        expected, observed = self.histogram.nominal[bins].sum(), self.data[bins].sum()
+        significant = abs(observed - expected) > errors * np.sqrt(
+            observed + self.histogram.variance[bins].sum()
+        )
+        if significant and not 1 / MAX_RATIO < observed / expected < MAX_RATIO:
+            raise InputError(
+                f"{where}, the simulation expects {expected:.4g} events and the data hold "
+                f"{observed:.4g}: weight the simulation to the data's exposure in each beam mode, "
+                "and number the samples alike"
+            )
 
     def _blocks_inside(self, rows: Floats, size: int) -> list[np.ndarray]:
         inside = np.flatnonzero(self.systematics.parameters.contains(rows))

@@ -18,6 +18,7 @@ HADRONS = (
     *(f"{kind}_pion_{i + 1}" for kind in ("p", "cos") for i in range(PIONS)),
 )
 ENERGIES = ("E_nu", "E_mu", "p_mu")
+TRANSFERS = ("q0", "q3", "Q2", "W")
 CODES = ("mode", "pdg_nu", "pdg_lepton")
 
 # No long-baseline sample has a median this high in GeV, and no muon sample one this low in MeV.
@@ -38,22 +39,32 @@ def check_values(columns: Mapping[str, Any]) -> None:
             rule = f"{name!r} must be in radians, from 0 to π, and not a cosine or in degrees"
             refuse((values < 0) | (values > np.pi + ROUNDING), values, rule)
         elif name == "cos_theta_mu":
-            refuse(abs(values) > 1 + ROUNDING, values, f"{name!r} must lie between -1 and 1")
+            check_cosine(name, values)
 
 
 def check_units(columns: Mapping[str, Any]) -> None:
     """By the bulk of the values, so that a few placeholders do not decide."""
     for name, values in columns.items():
-        if name in ENERGIES and 2 * np.count_nonzero(values > MAX_MEDIAN_GEV) > len(values):
-            raise InputError(
-                f"{name!r} has a median of {np.nanmedian(values):.4g}, so it seems to be in MeV, "
-                "but must be in GeV: divide it by 1000"
-            )
+        if name in ENERGIES:
+            check_gev(name, values)
         if name == "theta_mu" and 2 * np.count_nonzero(values > 2 * np.pi) > len(values):
             raise InputError(
                 f"{name!r} has a median of {np.nanmedian(values):.4g}, so it seems to be in "
                 "degrees, but must be in radians"
             )
+
+
+def check_gev(name: str, values: Any, most: Any = MAX_MEDIAN_GEV) -> None:
+    if 2 * np.count_nonzero(values > most) > len(values):
+        unit, factor = ("eV²", "1e6") if name == "Q2" else ("eV", "1000")
+        raise InputError(
+            f"{name!r} has a median of {np.nanmedian(values):.4g}, so it seems to be in M{unit}, "
+            f"but must be in G{unit}: divide it by {factor}"
+        )
+
+
+def check_cosine(name: str, values: Any) -> None:
+    refuse(abs(values) > 1 + ROUNDING, values, f"{name!r} must lie between -1 and 1")
 
 
 def refuse(wrong: Any, values: Any, rule: str) -> None:

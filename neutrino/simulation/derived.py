@@ -10,8 +10,15 @@ import numpy as np
 
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.simulation import kinematics
-from nfconstraint.neutrino.simulation.columns import CODES, HADRONS, check_units, check_values
-from nfconstraint.neutrino.simulation.events import WEIGHT, missing
+from nfconstraint.neutrino.simulation.columns import (
+    CODES,
+    HADRONS,
+    TRANSFERS,
+    check_gev,
+    check_units,
+    check_values,
+)
+from nfconstraint.neutrino.simulation.events import WEIGHT, Events, missing
 from nfconstraint.neutrino.simulation.expression import Expression, Lookup
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.readers.roles import named
@@ -28,7 +35,7 @@ SPELLINGS = {
     "pdg_nu": "pdgnu",
     "pdg_lepton": "pdglep(ton)?",
 }
-KINEMATICS = ("p_mu", "theta_mu", "E_nu", "cos_theta_mu", "q0", "q3", "Q2", "W")
+KINEMATICS = ("p_mu", "theta_mu", "E_nu", "cos_theta_mu", *TRANSFERS)
 STANDARD = (*KINEMATICS, *CODES, *HADRONS, "pauli")
 UNIT = re.compile(r"(?i)[\W_]+(gev|mev|rad|deg)(ians|rees|/c)?\W*$")
 UNITS = {"gev": 1.0, "mev": 1e-3, "rad": 1.0, "deg": np.pi / 180}
@@ -163,6 +170,20 @@ class Recipes:
                 if all(parts):
                     return Recipe(name, tuple(filter(None, parts)), _checking(inputs, function))
         return None
+
+
+def completed(events: Events) -> Events:
+    """With each standard column that follows from the others, and with all of them in GeV."""
+    recipes = Recipes(events.names)
+    absent = [name for name in STANDARD if name not in events and recipes.find(name)]
+    events = events.with_columns(**recipes.evaluate(absent, events.__getitem__))
+    if "E_nu" in events:
+        # More than a neutrino can give, with room for the masses of two nucleons.
+        most = 2 * events["E_nu"] + 2
+        for name in filter(events.__contains__, (*TRANSFERS, *HADRONS)):
+            present = events[name] > 0
+            check_gev(name, events[name][present], most[present])
+    return events
 
 
 def _checking(inputs: tuple[str, ...], function: Callable[..., Any]) -> Callable[..., Any]:

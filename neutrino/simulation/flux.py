@@ -90,7 +90,10 @@ class FluxRelease:
     def flux(self, detector: str, beam: str, flavour: str | None = None) -> Flux:
         """Unoscillated, per cm², GeV and 1e21 protons on target."""
         if (key := flux_key(detector, beam, flavour)) not in self._fluxes:
-            raise InputError(f"the flux files hold no {key} flux, only {quote_names(self._fluxes)}")
+            raise InputError(
+                f"the flux files hold no {key} flux, only {quote_names(self._fluxes)}: "
+                "give the files for both detectors, in each beam mode that is used"
+            )
         return self._fluxes[key]
 
     def edges(self, detector: str, beam: str, flavour: str | None = None) -> Floats:

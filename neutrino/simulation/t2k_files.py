@@ -36,8 +36,8 @@ def read_t2k_flux(files: PathLike | Iterable[PathLike]) -> FluxRelease:
     """From the release's folder, or from its covariance file and any of its flux files."""
     fluxes: Fluxes = {}
     origins: dict[str, Path] = {}
-    errors = []
-    for path in _paths(files):
+    errors, given = [], [files] if isinstance(files, str | os.PathLike) else list(files)
+    for path in _paths(given):
         found, error = _root(path) if path.suffix.lower() == ".root" else (_text(path), None)
         errors += [error] if error else []
         for key, flux in found.items():
@@ -48,25 +48,27 @@ def read_t2k_flux(files: PathLike | Iterable[PathLike]) -> FluxRelease:
             ):
                 raise InputError(f"{origin} and {path} hold different {key} fluxes: give only one")
     if len(errors) != 1 or not fluxes:
+        found_in = ", ".join(map(str, given)) or "an empty list"
         raise InputError(
-            f"{files} must hold one T2K flux covariance and at least one flux file, such as "
-            "t2kflux_2020_covariance.root and t2kflux_2020_plus250kA_nominal.root, but has "
-            f"{len(errors)} covariances and {len(fluxes)} fluxes"
+            "give the release's folder, or one T2K flux covariance and its fluxes, such as "
+            "t2kflux_2020_covariance.root and t2kflux_2020_plus250kA_nominal.root: "
+            f"found {len(errors)} of the first and {len(fluxes)} of the second in {found_in}"
         )
     return FluxRelease(fluxes, *errors[0])
 
 
-def _paths(files: PathLike | Iterable[PathLike]) -> list[Path]:
+def _paths(files: list[PathLike]) -> list[Path]:
     """ROOT files come first, as they have more digits."""
     paths: list[Path] = []
-    for file in [files] if isinstance(files, str | os.PathLike) else files:
+    for file in files:
         if (path := Path(file).expanduser()).is_dir():
             paths += [*path.glob("[!.]*.root"), *path.glob("[!.]*kA*.txt")]
-        elif path.is_file():
-            paths.append(path)
-        else:
+        elif not path.is_file():
             raise InputError(f"{path} is not found")
-    return sorted(set(paths), key=lambda path: (path.suffix.lower() != ".root", path))
+        elif path.stem != "README":  # a list of all the release's files holds it
+            paths.append(path)
+    distinct = {path.resolve(): path for path in paths}.values()
+    return sorted(distinct, key=lambda path: (path.suffix.lower() != ".root", path))
 
 
 def _root(path: Path) -> tuple[Fluxes, tuple[dict[str, Any], Any] | None]:

@@ -43,11 +43,13 @@ def write(study: Study, folder: Path) -> None:
         header = "nonlinear_parameters,throws_per_cpu_hour,in_the_paper"
         np.savetxt(scratch, rows, "%.3g", ",", header=header, comments="")
     study.report.save(folder / REPORT, "The near detector's flow")
-    drawn = study.far.figures() | {
-        f"figure_{number}_{name}": study.report.figure(name)
-        for name, number in PAPER_NUMBERS.items()
-        if name in study.report.figures
-    }
+    drawn = study.far.figures()
+    for name, number in PAPER_NUMBERS.items():
+        stem = f"figure_{number}_{name}"
+        if name in study.report.figures:
+            drawn[stem] = study.report.figure(name)
+        else:  # an earlier study's would pass for this one's
+            (folder / f"{stem}.png").unlink(missing_ok=True)
     drawn["figure_8_resolution"] = figures.resolution(study.near)
     drawn["figure_9_dial"] = figures.dial_response(study.near)
     for name, figure in drawn.items():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from nfconstraint import sampling
+from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
 from nfconstraint.neutrino.far import FarStudy, study_far_detector
 from nfconstraint.neutrino.near import NearDetector
@@ -14,7 +15,6 @@ from nfconstraint.neutrino.simulation import Events, FluxRelease
 from nfconstraint.neutrino.studies.near_detector import checks, throughput
 from nfconstraint.neutrino.studies.near_detector.spectra import spectra
 from nfconstraint.report import MarkovChain, Report, flow_metropolis, metropolis, validate
-from nfconstraint.report.weights import LogWeights
 from nfconstraint.training.progress import Display
 
 SKEW_THROWS = 50_000
@@ -74,7 +74,7 @@ def run(
 ) -> Study:
     """`release` and `events` are those that `near` was made from, if any."""
     target, rng = near.target(), sampling.generator(seed)
-    # The far fit is quick, and the most likely stage to refuse a user's events.
+    # The far fit is quick, and the most likely stage to fail on a user's events.
     with Display(True, 0) as display:
         display.stage("Fitting the far detector")
         interactions = size.far_interactions if events is None else events
@@ -100,8 +100,11 @@ def run(
         gaussian = _weigh(near, report.gaussian, size.gaussian_draws, rng, display)
         assert report.weights
         assert chain.log_weights is not None
-        own = LogWeights(chain.log_weights)
-        report.weights = replace(report.weights, flow=own, gaussian=gaussian)
+        report.weights = replace(
+            report.weights,
+            flow=replace(report.weights.flow, log_weights=chain.log_weights),
+            gaussian=replace(report.weights.gaussian, log_weights=gaussian),
+        )
         display.stage("Timing throws")
         speeds = throughput.table(flow, size.throws // 10)
     return Study(near, flow, chain, walk, report, far, speeds)
@@ -116,9 +119,9 @@ def _most_skewed_first(near: NearDetector, flow: Flow, rng: np.random.Generator)
 
 def _weigh(
     near: NearDetector, model: Flow, count: int, rng: np.random.Generator, display: Display
-) -> LogWeights:
+) -> Floats:
     log_weights: list[float] = []
     for draws in model.sample_chunks(count, rng, chunk_size=sampling.BLOCK_ROWS):
         log_weights.extend(-near.nll(draws) - model.log_prob(draws))
         display.training(len(log_weights) / count, None)
-    return LogWeights(np.array(log_weights))
+    return np.array(log_weights)

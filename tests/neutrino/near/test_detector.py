@@ -54,11 +54,12 @@ def test_smearing_is_gaussian_with_the_given_resolutions():
     assert stats.kstest(seen["cos_reco"], stats.norm(0.8, 0.01).cdf).pvalue > 1e-3
 
 
-def test_smeared_muons_stay_physical():
-    edge = repeated(MUON | NO_PIONS | {"p_mu": 25.0, "cos_theta_mu": 1.0}, 20_000)
-    seen = Detector().observe(edge, seed=1)
+@pytest.mark.parametrize("cos", [1.0, 1 + 1e-7, -0.99999])
+def test_smeared_muons_stay_physical(cos):
+    edge = repeated(MUON | NO_PIONS | {"p_mu": 25.0, "cos_theta_mu": cos}, 20_000)
+    seen = Detector(cos_threshold=-1).observe(edge, seed=1)
     assert seen["p_reco"].min() >= 0
-    assert seen["cos_reco"].max() <= 1
+    assert abs(seen["cos_reco"]).max() <= 1
 
 
 @pytest.mark.parametrize("bins", [1, 60, 10**6])

@@ -142,9 +142,34 @@ def test_weighted_events_give_counts_with_the_simulations_expectation():
 
 def test_the_dials_are_those_that_the_columns_support():
     events = generate_interactions(4000, 3)
-    fewer = events.only([name for name in events.names if name not in ("W", "pauli", "E_miss")])
-    kept = [dial.name for dial in NearDetector.from_events(fewer).systematics.dials]
-    assert kept == ["Enu", "PP", "q0", "q3", "FSIstrength", "pmiss", "Q2"]
+    fewer = events.only(
+        ["E_nu", "p_mu", "theta_mu", "pdg_lepton", "p_miss", "p_pion_1", "cos_pion_1"]
+    )
+    own, whole = NearDetector.from_events(fewer), NearDetector.from_events(events)
+    kept = [dial.name for dial in own.systematics.dials]
+    assert kept == ["Enu", "q0", "q3", "W", "pmiss", "Q2"]
+    for name in ("pdg_nu", "cos_reco", "q0", "q3", "W", "Q2"):
+        np.testing.assert_allclose(own.simulation[name], whole.simulation[name], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["q0", "Q2", "W", "E_miss", "p_miss", "fsi_loss", "p_pion_1"])
+def test_a_column_in_mev_among_others_in_gev_is_refused(name):
+    events = generate_interactions(1000, 3)
+    with pytest.raises(InputError, match=f"'{name}' .* seems to be in MeV"):
+        NearDetector.from_events(events.with_columns(**{name: 1000 * events[name]}))
+
+
+def test_data_that_are_not_measured_like_the_simulation_are_refused(near):
+    events = near.simulation
+    antineutrinos = events["pdg_nu"] < 0
+    for data, message in [
+        (events.with_columns(p_reco=1000 * events["p_reco"]), "'p_reco' .* in MeV"),
+        (events.with_columns(cos_reco=np.arccos(events["cos_reco"])), "between -1 and 1"),
+        (events.with_columns(sample=events["sample"] + 1), "in sample 0"),
+        (events.with_weights(np.where(antineutrinos, 0.4, 1)), "in sample 3, .* each beam mode"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            NearDetector(events, data)
 
 
 @pytest.mark.parametrize("release", [None, t2k_like_release()])

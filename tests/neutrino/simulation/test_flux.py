@@ -68,3 +68,11 @@ def test_the_real_release_reads_alike_from_root_and_text(shared):
         assert_allclose(text.flux(*key).density, real.density, rtol=0.006)
         assert_allclose(stand_in.flux(*key).integrals(edges), real.integrals(edges), rtol=0.4)
         assert_allclose(stand_in.edges(*key, "nue"), release.edges(*key, "nue"))
+
+
+def test_the_release_may_be_given_as_all_its_files_and_some_of_them_twice(shared):
+    folder = shared / "data/t2k_flux"
+    again = folder / "../t2k_flux/t2kflux_2020_covariance.root"
+    assert len(read_t2k_flux([*folder.iterdir(), again]).names) == 100
+    with pytest.raises(InputError, match=r"0 of the first and 16 of the second in .*kA_nominal"):
+        read_t2k_flux(folder.glob("*nominal.root"))
