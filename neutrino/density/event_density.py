@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_jax_array
 from numpy.typing import NDArray
-from pydantic import ValidationError
 from scipy import special
 from scipy.stats import qmc
 
@@ -14,14 +13,14 @@ from nfconstraint.arrays import Array, Floats, constant, frozen, namespace
 from nfconstraint.errors import FormatError, InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, load
-from nfconstraint.layers.base import join, require
+from nfconstraint.layers.base import join
 from nfconstraint.neutrino.density.conditional import Conditional, Parts
 from nfconstraint.neutrino.density.rate import relative_rate
-from nfconstraint.neutrino.density.record import KEY, Description, Range
+from nfconstraint.neutrino.density.record import Range, read_description
+from nfconstraint.neutrino.density.sample import BLOCK_ROWS
 from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.parameters import Parameters
 
-BLOCK_ROWS = 4096
 SPECTRUM_POINTS, SPECTRUM_NODES = 2**14, 32
 
 
@@ -33,7 +32,7 @@ class EventDensity:
     """
 
     def __init__(self, flow: Flow) -> None:
-        self.flow, self.description = flow, _description(flow)
+        self.flow, self.description = flow, read_description(flow.model)
         count = len(self.description.nominal)
         self.nuisances, self.observables = flow.names[:count], flow.names[count:-1]
         self.energy, self.nominal = flow.names[-1], frozen(self.description.nominal)
@@ -113,11 +112,14 @@ class EventDensity:
             inside[rows[block]] = _within(scores, self.description.latent_support).all(axis=1)
         return inside
 
-    def check(self, events: Any) -> None:
-        """Raise `InputError` unless the events have every observable and are all covered."""
+    def check(self, events: Any, excused: Any = False) -> None:
+        """Raise `InputError` unless the events have every observable and are all covered.
+
+        `excused` is a mask of events that need not be, as when another density covers them.
+        """
         values = as_events(events, self.observables).array(self.observables)
         for name, column, inside in zip(
-            self.observables, values.T, self._in_range(values).T, strict=True
+            self.observables, values.T, self._in_range(values).T | excused, strict=True
         ):
             if not inside.all():
                 row, (low, high) = int(inside.argmin()), self.simulated_range[name]
@@ -126,7 +128,7 @@ class EventDensity:
                     f"{name} = {column[row]:.6g}, and the simulation runs from {low:.4g} to "
                     f"{high:.4g}. Check the units, and select data and simulation alike"
                 )
-        if not (inside := self.covers(values)).all():
+        if not (inside := self.covers(values) | excused).all():
             row = int(inside.argmin())
             place = (f"{n} = {v:.6g}" for n, v in zip(self.observables, values[row], strict=True))
             raise InputError(
@@ -194,22 +196,6 @@ def as_density(source: EventDensity | Flow | PathLike) -> EventDensity:
     if isinstance(source, EventDensity):
         return source
     return EventDensity(source) if isinstance(source, Flow) else load_density(source)
-
-
-def _description(flow: Flow) -> Description:
-    require(KEY in flow.metadata, "it is a constraint, and not an event density from fit_density")
-    try:
-        found = Description.model_validate(flow.metadata[KEY])
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise FormatError(f"its description is damaged at {first['loc']}: {first['msg']}") from None
-    require(
-        len(found.simulated) == len(found.support) == len(flow.names)
-        and len(found.latent_support) == len(flow.names) - len(found.nominal) - 1 > 0
-        and all(i < len(found.nominal) for term in found.log_rate for i in term.factors),
-        "its description does not fit its parameters",
-    )
-    return found
 
 
 def _within(rows: Floats, ranges: tuple[Range, ...]) -> NDArray[np.bool_]:

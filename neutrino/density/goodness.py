@@ -15,7 +15,7 @@ from nfconstraint.neutrino.simulation import as_events
 from nfconstraint.sampling import checked_count
 
 REACH, MAX_BINS = 3.0, 1000
-FALSE_ALARMS, FAIR_SHARE = 0.01, 0.3
+FALSE_ALARMS = 0.01
 MIN_CELLS, MIN_EVENTS = 5, 50
 
 Integers = NDArray[np.intp]
@@ -29,22 +29,21 @@ class GoodnessOfFit:
     """Of the test in all the latent coordinates together."""
     marginals: dict[str, float]
     """The p-value of each one alone, which is the more sensitive to a shift or a tail."""
-    oversized: bool
-    """Whether the events are enough to resolve the noise of those that were fitted."""
-
-    @property
-    def passed(self) -> bool:
-        """A right density fails at most one time in a hundred."""
-        p_values = [self.p_value, *self.marginals.values()]
-        return min(p_values) * len(p_values) > FALSE_ALARMS
+    passed: bool
+    """A density as good as its training sample allows fails at most one time in a hundred."""
+    size_ratio: float
+    """The effective events tested, over those fitted."""
 
     def __str__(self) -> str:
         alone = ", ".join(f"{name} {p:.2g}" for name, p in self.marginals.items())
-        hint = ". This many events also resolve the training sample's noise: try fewer"
+        hint = ""
+        if self.passed and _too_low([self.p_value, *self.marginals.values()]):
+            hint = ". The training sample's own noise explains a p this low"
+        elif not self.passed and self.size_ratio > 1:
+            hint = ". More events than were fitted also resolve the noise of those: try fewer"
         return (
             f"{'passed' if self.passed else 'FAILED'}: χ² = {self.chi2:.1f} for {self.dof} degrees "
-            f"of freedom, p = {self.p_value:.2g} (alone: {alone})"
-            + (hint if self.oversized and not self.passed else "")
+            f"of freedom, p = {self.p_value:.2g} (alone: {alone}){hint}"
         )
 
 
@@ -62,27 +61,37 @@ def goodness_of_fit(density: EventDensity, events: Any, bins: int = 50) -> Goodn
     places = np.searchsorted(edges, density.latent(events))
     below = np.r_[0.0, special.ndtr(edges), 1.0]
     origins = np.unique(row_keys(events.array(names)), return_inverse=True)[1]
-    least = 1 / _affordable_cells(totals(origins, events.each_weight))
+    effective, affordable = _events_and_cells(totals(origins, events.each_weight))
 
-    def test(columns: slice) -> tuple[float, int, float]:
-        cells, shares = _join_bins(places[:, columns], below, least)
-        chi2 = _chi2(cells, shares, origins, events.each_weight)
-        return chi2, len(shares) - 1, float(stats.chi2.sf(chi2, len(shares) - 1))
+    def test(columns: Integers) -> tuple[float, int]:
+        cells, shares = _join_bins(columns, below, 1 / affordable)
+        return _chi2(cells, shares, origins, events.each_weight), len(shares) - 1
 
-    marginals = {name: test(slice(i, i + 1))[2] for i, name in enumerate(names)}
-    fitted = density.flow.provenance.get("effective_events", np.inf)
-    return GoodnessOfFit(*test(slice(None)), marginals, len(events) > FAIR_SHARE * fitted)
+    chi2, dof = np.transpose([test(columns) for columns in (places, *places.T[:, :, None])])
+    joint, *alone = stats.chi2.sf(chi2, dof).tolist()
+    # A fit that followed its sample's every fluctuation would add this share to each χ². The flow
+    # is smoother than that, and without the limit a large enough test would pass anything.
+    ratio = effective / density.flow.provenance.get("effective_events", np.inf)
+    passed = not _too_low(stats.chi2.sf(chi2 / (1 + min(ratio, 1)), dof).tolist())
+    marginals = dict(zip(names, alone, strict=True))
+    return GoodnessOfFit(float(chi2[0]), int(dof[0]), joint, marginals, passed, ratio)
 
 
-def _affordable_cells(weights: Floats) -> float:
-    """With `n` events in each of `k` cells, χ² is too large by about `k / n` times the weights'
+def _too_low(p_values: list[float]) -> bool:
+    return not all(p * len(p_values) > FALSE_ALARMS for p in p_values)
+
+
+def _events_and_cells(weights: Floats) -> tuple[float, float]:
+    """The effective number of events, and the most cells that they can fill.
+
+    With `n` events in each of `k` cells, χ² is too large by about `k / n` times the weights'
     skew. That must stay well under its spread, √(2k).
     """
     first, second, third = (np.sum((weights / weights.max(initial=0)) ** n) for n in (1, 2, 3))
     if (effective := first**2 / second if len(weights) else 0.0) < MIN_EVENTS:
         raise InputError(f"too few events for a χ² test: they are worth {effective:.0f}")
     skew = third * first / second**2 - 1
-    return max((effective / (4 + 20 * skew)) ** (2 / 3), MIN_CELLS)
+    return float(effective), max((effective / (4 + 20 * skew)) ** (2 / 3), MIN_CELLS)
 
 
 def _join_bins(places: Integers, below: Floats, least: float) -> tuple[Integers, Floats]:

@@ -3,14 +3,17 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import page_reader
 import pytest
 from scipy import special
 from toy_events import energy_given, log_density, toy_events
 
-from nfconstraint import Flow, FormatError, InputError
+from nfconstraint import Flow, FormatError, InputError, NFConstraint
+from nfconstraint.adapters import onnx
 from nfconstraint.neutrino.density import as_density, goodness_of_fit, load_density
 from nfconstraint.neutrino.density.plots import plot_latent, plot_training
+from nfconstraint.neutrino.density.record import as_metadata
 from nfconstraint.neutrino.simulation import survival_probability
 
 UNSEEN = toy_events(4000, seed=10)
@@ -27,7 +30,8 @@ def test_weighted_events_give_the_true_density(density):
     assert abs(np.mean(log_density(UNSEEN) - density.log_prob(UNSEEN))) < 0.01
     assert goodness_of_fit(density, UNSEEN).passed
     assert not goodness_of_fit(density, toy_events(4000, seed=10, scale=0.15)).passed
-    assert "try fewer" in str(goodness_of_fit(density, toy_events(20_000, seed=10, scale=0.15)))
+    assert "try fewer" in str(goodness_of_fit(density, toy_events(50_000, seed=10, scale=0.15)))
+    assert density.flow.provenance["passed"]
     assert density.total == pytest.approx(120_000, rel=0.01)
     assert density.rate() == 1
 
@@ -91,12 +95,41 @@ def test_other_files_are_refused(density, tmp_path):
     constraint.save(path := tmp_path / "constraint.nfm")
     with pytest.raises(FormatError, match=r"constraint\.nfm: it is a constraint"):
         load_density(path)
+    described = as_metadata(density.description, constraint.model)
     with pytest.raises(FormatError, match="layers are not those"):
-        as_density(constraint.with_metadata(density.flow.metadata))
+        as_density(constraint.with_metadata(described))
     notes = density.flow.metadata["event_density"]
     for change, message in [({"total": -1}, "damaged"), ({"nominal": [1, 2]}, "does not fit")]:
         with pytest.raises(FormatError, match=message):
             as_density(density.flow.with_metadata({"event_density": notes | change}))
+
+
+def test_a_description_holds_only_for_the_flow_that_it_was_made_with(
+    density, conditional, tmp_path
+):
+    renamed = density.flow.rename({"p_mu": "p"}).with_metadata({"author": "someone"})
+    assert as_density(renamed).simulated_range["p"] == density.simulated_range["p_mu"]
+    with pytest.raises(FormatError, match="reshaped"):
+        as_density(density.flow.marginal(["theta_mu", "p_mu", "E_nu"]))
+
+    conditional.save(path := tmp_path / "density.nfm")
+    head, key, tail = path.read_bytes().partition(b"coefficient")
+    place = tail.index(b".") + 1
+    digit = b"2" if tail[place:].startswith(b"1") else b"1"
+    path.write_bytes(head + key + tail[:place] + digit + tail[place + 1 :])
+    with pytest.raises(FormatError, match="rate or support changed"):
+        load_density(path)
+
+
+def test_the_flow_serves_the_adapters(density, tmp_path):
+    points, constraint = UNSEEN.array(density.flow.names)[:5], NFConstraint(density.flow)
+    expected = density.flow.log_prob(points)
+    costs = [constraint(*point) for point in points]
+    np.testing.assert_allclose(np.diff(costs), -2 * np.diff(expected))
+    onnx.export(density.flow, path := tmp_path / "density.onnx", sampler=False)
+    session = onnxruntime.InferenceSession(path)
+    found = session.run(None, {session.get_inputs()[0].name: points})[0]
+    np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize(

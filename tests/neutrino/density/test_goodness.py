@@ -1,5 +1,7 @@
 """The χ² test is calibrated under the true density, and fails a wrong one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -61,6 +63,29 @@ def test_a_wrong_relation_fails_although_each_coordinate_is_right():
     test = goodness_of_fit(density, density.events(points))
     assert test.p_value < 1e-4 < min(test.marginals.values())
     assert str(test).startswith("FAILED")
+
+
+def test_the_verdict_allows_for_the_noise_of_the_training_sample():
+    class Fitted(UnitGaussian):
+        """Each coordinate follows the quantiles of a sample, as a spline would."""
+
+        flow = SimpleNamespace(provenance={"effective_events": 5000})
+
+        def latent(self, events):
+            points = events.array(self.names)
+            mapped = [np.interp(x, own, scores) for x, own in zip(points.T, knots.T, strict=True)]
+            return np.transpose(mapped)
+
+    rng, density, scores = np.random.default_rng(4), Fitted(3), np.linspace(-3, 3, 40)
+    tests = []
+    for _ in range(20):
+        knots = np.quantile(rng.normal(size=(5000, 3)), stats.norm.cdf(scores), axis=0)
+        tests.append(goodness_of_fit(density, density.events(rng.normal(size=(5000, 3)))))
+    assert sum("noise explains" in str(test) for test in tests) >= 10
+    assert sum(not test.passed for test in tests) <= 1
+    for count in (5000, 100_000):
+        shifted = density.events(rng.normal([0, 0.2, 0], size=(count, 3)))
+        assert not goodness_of_fit(density, shifted).passed
 
 
 def test_events_beyond_the_grid_count():
