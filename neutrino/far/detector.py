@@ -19,6 +19,7 @@ from nfconstraint.neutrino.far.oscillation import DM2_RANGE, MEASURED, UNOSCILLA
 from nfconstraint.neutrino.near import Histogram, Systematics
 from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import T2K_BASELINE, Events, oscillation_phase
+from nfconstraint.neutrino.simulation.derived import completed
 from nfconstraint.parameters import as_floats
 from nfconstraint.training import Target
 
@@ -54,7 +55,7 @@ class FarDetector:
         self.systematics, self.baseline = systematics, baseline
         self.edges = edges = frozen(checked_edges(edges))
         energy = events["E_reco"]
-        events = events.select(
+        events = completed(events).select(
             (energy >= edges[0]) & (energy < edges[-1]) & (events.each_weight > 0)
         )
         if not len(events):

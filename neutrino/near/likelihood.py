@@ -15,9 +15,12 @@ from nfconstraint.neutrino.near.detector import Detector
 from nfconstraint.neutrino.near.histogram import BLOCK, Histogram
 from nfconstraint.neutrino.near.systematics import Systematics
 from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events
+from nfconstraint.neutrino.simulation.derived import completed
+from nfconstraint.parameters import quote_names
 from nfconstraint.sampling import Seed, checked_count, generator
 from nfconstraint.training import Target
 
+NEEDED = {"E_nu": "Enu_true", "p_mu": "ELep", "cos_theta_mu": "CosLep", "pdg_lepton": "PDGLep"}
 # Totals that differ by more than this were not scaled to one exposure.
 MAX_RATIO = 1.8
 # One sample's may be small, so they must also differ by this many errors.
@@ -83,8 +86,14 @@ class NearDetector:
         cls, events: Any, seed: Seed = 1, release: FluxRelease | None = None
     ) -> "NearDetector":
         """From a table or a file of interactions: half are the simulation, and half pseudo-data."""
-        rng = generator(seed)
-        halves = pseudo_data.halve(as_events(events), rng)
+        events, rng = completed(as_events(events)), generator(seed)
+        for name, branch in NEEDED.items():
+            if name not in events:
+                raise InputError(
+                    f"the events need {name!r}, which follows from {branch!r} in a NUISANCE flat "
+                    f"tree, but have only {quote_names(events.names, 30)}"
+                )
+        halves = pseudo_data.halve(events, rng)
         simulation, data = (Detector().observe(half, rng) for half in halves)
         return cls._with_release(simulation, data, release)
 

@@ -44,7 +44,10 @@ UNITS = {"gev": 1.0, "mev": 1e-3, "rad": 1.0, "deg": np.pi / 180}
 def _momentum(energy: Any, mass: Any) -> Any:
     # A lepton that is absent has no energy, and one at rest may be rounded below its mass.
     if np.any((energy > 0) & (energy < 0.999 * mass)):
-        raise InputError("some leptons have less energy than their mass: give 'p_mu' itself")
+        raise InputError(
+            "some leptons have less energy than their mass: give 'p_mu' itself, or their kind as "
+            "'pdg_lepton' ('PDGLep' in a NUISANCE flat tree)"
+        )
     return np.sqrt(np.maximum(energy**2 - mass**2, 0))
 
 

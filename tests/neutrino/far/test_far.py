@@ -140,6 +140,7 @@ def test_bad_settings_and_counts_are_refused(far, events, posterior):
     for make, message in [
         (lambda: Oscillation(0.9, 2.5), "must be in eV²"),
         (lambda: FarDetector(SYSTEMATICS, events, edges=[300, 600]), "not MeV"),
+        (lambda: FarDetector(SYSTEMATICS, events.with_columns(W=1e3 * events["W"])), "in MeV"),
         (lambda: FarDetector(SYSTEMATICS, events, exposure=0), "positive"),
         (lambda: far.target(np.ones(far.shape).T, posterior), "must have shape"),
         (lambda: far.target(np.zeros(far.shape), posterior), "not all 0"),

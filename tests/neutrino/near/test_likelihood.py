@@ -159,6 +159,14 @@ def test_a_column_in_mev_among_others_in_gev_is_refused(name):
         NearDetector.from_events(events.with_columns(**{name: 1000 * events[name]}))
 
 
+@pytest.mark.parametrize("branch", ["Enu_true", "ELep", "CosLep", "PDGLep"])
+def test_a_missing_branch_is_named(branch):
+    tree = {"Enu_true": [1.0], "ELep": [0.5], "CosLep": [0.9], "PDGLep": [13], "flagCC0pi": [1]}
+    del tree[branch]
+    with pytest.raises(InputError, match=f"follows from '{branch}'"):
+        NearDetector.from_events(tree)
+
+
 def test_data_that_are_not_measured_like_the_simulation_are_refused(near):
     events = near.simulation
     antineutrinos = events["pdg_nu"] < 0
