@@ -8,9 +8,9 @@ import jax
 
 # On a CPU, XLA's older code generator takes half the time, and its code is as quick.
 QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-RARELY_CALLED = QUICK | {"xla_backend_optimization_level": 0}
+RARELY_CALLED: dict[str, Any] = QUICK | {"xla_backend_optimization_level": 0}
 # Short sums gain nothing from being split into stages, and each stage is one more kernel to start.
-ONE_POINT = QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+ONE_POINT: dict[str, Any] = QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
 def jit(function: Callable[..., Any], settings: Mapping[str, Any] = QUICK, **options: Any) -> Any:

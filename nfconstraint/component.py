@@ -75,13 +75,10 @@ class BoundComponent:
             assert isinstance(last, Autoregressive)
             walls = self._walls_before_last_layer(z)
 
-            def confine(i: int, conditional: Conditional, target: Array) -> Array:
-                if i >= count:
-                    return target
-                ends = self._ends(conditional, walls, slice(i, i + 1))
-                return truncation.confine(target, *ends)
+            def confine(conditional: Conditional, target: Array) -> Array:
+                return truncation.confine(target, *self._ends(conditional, walls))
 
-            z = last.inverse(weights, z, confine)
+            z = last.inverse(weights, z, confine, count)
         for layer, weights in reversed(layers):
             z = layer.inverse(weights, z)
         if count:  # rounding must not put a draw beyond its wall
@@ -101,7 +98,7 @@ class BoundComponent:
             assert isinstance(last, Autoregressive)
             conditional = last.conditional(weights, x)
             walls = self._walls_before_last_layer(x)
-            ends = self._ends(conditional.leading(count), walls, slice(count))
+            ends = self._ends(conditional.leading(count), walls)
             x, log_determinant = last.forward(weights, x, conditional)
             log_prob = log_prob + log_determinant - xp.sum(truncation.log_mass(*ends), axis=1)
         return Latent(x, log_prob - 0.5 * xp.sum(x * x, axis=1), ends)
@@ -113,9 +110,9 @@ class BoundComponent:
             walls, _ = layer.forward(weights, walls)
         return walls
 
-    def _ends(self, conditional: Conditional, walls: Array, columns: slice) -> tuple[Array, Array]:
-        ends, _ = conditional.forward(walls[:, None, columns])
-        present = constant(self._has_wall[:, columns], walls)
+    def _ends(self, conditional: Conditional, walls: Array) -> tuple[Array, Array]:
+        ends, _ = conditional.forward(conditional.own(walls)[:, None])
+        present = conditional.own(constant(self._has_wall, walls))
         return truncation.close_open_ends(ends[0], ends[1], present[0], present[1])
 
     def _images(self, x: Array) -> list[Array]:

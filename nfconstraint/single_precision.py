@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from nfconstraint.arrays import Floats
+from nfconstraint.arrays import Array, Floats
 from nfconstraint.density import Density
 from nfconstraint.layers import Affine
 
@@ -38,7 +38,7 @@ class BasePoints:
     def double(self) -> Floats:
         return self.widened(self.single)
 
-    def widened(self, values: Floats) -> Floats:
+    def widened(self, values: Array) -> Floats:
         """In double precision, with random new digits, so that no two throws share a value."""
         return values * self._last_digits
 

@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
+import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
@@ -12,6 +14,7 @@ from nfconstraint.arrays import Array, Weights, namespace
 from nfconstraint.layers.base import MAX_UNITS, Layer, Shapes, Size, join, require
 from nfconstraint.layers.bend import bend, unbend
 from nfconstraint.layers.network import MAX_LOG_SCALE, hyperbola, network, network_shapes, squash
+from nfconstraint.looping import Index, entry, filled_product, loop, put, window
 
 MAX_STRENGTH = 0.95
 
@@ -22,17 +25,19 @@ class Conditional:
     `controls` has shape (2 + bends, points, coordinates): shift, log-scale and strengths.
     """
 
-    def __init__(self, weights: Weights, controls: Array, columns: slice) -> None:
-        self._weights, self._controls, self._columns = weights, controls, columns
-        self._log_scale = weights["log_scale"][columns] + squash(controls[1], MAX_LOG_SCALE)
+    def __init__(self, weights: Weights, controls: Array, first: Index = 0) -> None:
+        self._weights, self._controls, self._first = weights, controls, first
+        self._log_scale = self.own(weights["log_scale"]) + squash(controls[1], MAX_LOG_SCALE)
         strengths = squash(controls[2:], MAX_STRENGTH)
-        self._bends = [
-            (strengths[k], weights["bend_centre"][k, columns], weights["bend_width"][k, columns])
-            for k in range(strengths.shape[0])
-        ]
+        centres, widths = self.own(weights["bend_centre"]), self.own(weights["bend_width"])
+        self._bends = [(strengths[k], centres[k], widths[k]) for k in range(strengths.shape[0])]
+
+    def own(self, array: Array) -> Array:
+        """These coordinates' part of an array whose last axis runs over coordinates."""
+        return window(array, self._first, self._controls.shape[2], axis=-1)
 
     def leading(self, count: int) -> "Conditional":
-        return Conditional(self._weights, self._controls[:, :, :count], slice(count))
+        return Conditional(self._weights, self._controls[:, :, :count])
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """The image of `x` and the logarithm of each slope."""
@@ -49,7 +54,8 @@ class Conditional:
         return y * namespace(y).exp(self._log_scale) + self._controls[0]
 
 
-Adjust = Callable[[int, Conditional, Array], Array]
+Adjust = Callable[[Conditional, Array], Array]
+Buffers = tuple[Array, Array]
 
 
 class Autoregressive(Layer):
@@ -90,7 +96,7 @@ class Autoregressive(Layer):
     def conditional(self, weights: Weights, x: Array) -> Conditional:
         xp = namespace(x)
         controls = xp.reshape(network(weights, x[:, : self.size]), (-1, 2 + self.bends, self.size))
-        return Conditional(weights, xp.permute_dims(controls, (1, 0, 2)), slice(None))
+        return Conditional(weights, xp.permute_dims(controls, (1, 0, 2)))
 
     def forward(
         self, weights: Weights, x: Array, conditional: Conditional | None = None
@@ -98,31 +104,46 @@ class Autoregressive(Layer):
         y, log_slopes = (conditional or self.conditional(weights, x)).forward(x[:, : self.size])
         return join(y, x[:, self.size :]), namespace(x).sum(log_slopes, axis=1)
 
-    def inverse(self, weights: Weights, y: Array, adjust: Adjust | None = None) -> Array:
-        """Solve for one coordinate after another. `adjust` may first change each one's target.
+    def inverse(
+        self, weights: Weights, y: Array, adjust: Adjust | None = None, adjusted: int = 0
+    ) -> Array:
+        """Solve for one coordinate after another. `adjust` changes the first ones' targets.
 
-        This is `network` taken apart, so that each unit is computed once, as soon as its inputs
-        are known. Points run along the last axis, which keeps each step's memory contiguous.
+        This is `network` taken apart, so that each unit is computed as soon as its inputs are
+        known. Points run along the last axis, which keeps each step's memory contiguous.
         """
-        xp = namespace(y)
-        output = xp.reshape(weights["output"], (-1, 2 + self.bends, self.size))
-        bias = xp.reshape(weights["output_bias"], (2 + self.bends, self.size))
-        solved, inputs, units, known = [], None, None, 0
-        for i in range(self.size):
-            controls = bias[:, i, None] + xp.zeros_like(y[:, 0])
-            if inputs is not None:
-                controls = controls + output[: 2 * i, :, i].T @ inputs
-            if units is not None:
-                controls = controls + output[2 * self.size : 2 * self.size + known, :, i].T @ units
-            conditional = Conditional(weights, controls[:, :, None], slice(i, i + 1))
-            target = y[:, i : i + 1]
-            x = conditional.inverse(adjust(i, conditional, target) if adjust else target)
-            solved.append(x)
-            curve = hyperbola(x * weights["curve_slope"][i] + weights["curve_bias"][i])
-            inputs = xp.concat([x.T, curve.T] if inputs is None else [inputs, x.T, curve.T])
-            new = slice(known, bisect_left(self.degrees, i + 1))
-            if new.stop > known:
-                drive = weights["hidden"][: 2 * i + 2, new].T @ inputs
-                fresh = hyperbola(drive + weights["hidden_bias"][new, None])
-                units, known = fresh if units is None else xp.concat([units, fresh]), new.stop
-        return join(xp.concat([x.T for x in solved]).T, y[:, self.size :])
+        xp, size, count = namespace(y), self.size, len(self.degrees)
+        output = xp.reshape(weights["output"], (-1, 2 + self.bends, size))
+        output = xp.permute_dims(output, (2, 0, 1))
+        bias = xp.reshape(weights["output_bias"], (2 + self.bends, size))
+        known = [bisect_left(self.degrees, i) for i in range(size + 1)]
+        # Every step computes equally many units. One that comes too early is not yet used.
+        batch = int(np.diff(known).max())
+        starts = [min(first, count - batch) for first in known]
+
+        def step(adjust: Adjust | None, i: Index, buffers: Buffers) -> Buffers:
+            (inputs, units), rows = buffers, window(output, i, 1)[0]
+            controls = (
+                window(bias, i, 1, axis=1)
+                + filled_product(rows[: 2 * size], inputs, 2 * i)
+                + filled_product(rows[2 * size :], units, entry(known, i))
+            )
+            conditional = Conditional(weights, controls[:, :, None], i)
+            target = window(y.T, i, 1).T
+            x = conditional.inverse(adjust(conditional, target) if adjust else target)
+            slope, offset = (
+                conditional.own(weights[f"curve_{part}"]) for part in ("slope", "bias")
+            )
+            inputs = put(inputs, 2 * i, xp.concat([x.T, hyperbola(x * slope + offset).T]))
+            start = entry(starts, i)
+            drive = filled_product(
+                window(weights["hidden"], start, batch, axis=1), inputs, 2 * i + 2
+            )
+            fresh = hyperbola(drive + window(weights["hidden_bias"], start, batch)[:, None])
+            return inputs, put(units, start, fresh)
+
+        place = {"dtype": y.dtype, "device": array_api_compat.device(y)}
+        buffers = xp.zeros((2 * size, y.shape[0]), **place), xp.zeros((count, y.shape[0]), **place)
+        buffers = loop(range(adjusted), partial(step, adjust), buffers, y)
+        inputs, _ = loop(range(adjusted, size), partial(step, None), buffers, y)
+        return join(inputs[::2].T, y[:, size:])

@@ -203,3 +203,11 @@ def test_many_points_go_through_in_blocks_with_the_same_result():
     np.testing.assert_allclose(density(points), flow.log_prob(points), rtol=1e-10, atol=1e-10)
     gradients = jax.grad(lambda x: density(x).sum())(points)
     np.testing.assert_allclose(gradients[-1], jax.grad(density)(points[-1]), rtol=1e-9)
+
+
+def test_the_samplers_program_does_not_grow_with_the_non_linear_block():
+    def operations(dimension):
+        flow = random_flow(dimension=dimension + 2, nonlinear=dimension)
+        return str(jax.make_jaxpr(from_base(flow))(flow.mode)).count(" = ")
+
+    assert operations(40) < 1.1 * operations(4)
