@@ -1,13 +1,14 @@
 """Maximum likelihood on a sample of events, by the loop that also fits chains. Imports JAX."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from nfconstraint.arrays import Array
+from nfconstraint.arrays import Array, Floats, namespace
 from nfconstraint.assembly import assemble
 from nfconstraint.density import Density
+from nfconstraint.layers.activation import softplus
 from nfconstraint.model import Model
 from nfconstraint.neutrino.density.coordinates import Coordinates
 from nfconstraint.neutrino.density.family import EventFamily, Sizes
@@ -20,6 +21,8 @@ from nfconstraint.training.progress import Display
 from nfconstraint.training.samples.descent import DAMPINGS, Descent, Problem
 from nfconstraint.training.schedule import CHUNK
 
+Rate = Callable[[Floats], Floats]
+
 BATCH, REVIEWS = 1024, 8
 MIN_STEPS, USUAL_STEPS, MAX_STEPS = 3000, 50_000, 200_000
 # With this many events a model of these sizes cannot overfit.
@@ -28,6 +31,8 @@ PLENTY = 300_000
 HEAVIEST = 2.0
 # The pull towards zero, against that for a chain, whose density is nearly Gaussian.
 LOOSENESS = 0.1
+# What the ratio of a reweighted event's two weights counts for, against its likelihood.
+DIVISION = 30.0
 
 
 def default_steps(worth: float) -> int:
@@ -37,7 +42,13 @@ def default_steps(worth: float) -> int:
 
 
 def learn(
-    parameters: Parameters, nuisances: int, events: Split, steps: int, seed: int, display: Display
+    parameters: Parameters,
+    nuisances: int,
+    events: Split,
+    rate: Rate,
+    steps: int,
+    seed: int,
+    display: Display,
 ) -> tuple[Model, list[Review]]:
     """The model, and its validation curve."""
     survey = events.fitted.at_most(SURVEY_ROWS)
@@ -45,7 +56,7 @@ def learn(
     family = EventFamily(coordinates, nuisances, _sizes(events.worth))
     watch = _Watch(events, steps, display)
     trial = _whole_chunks(steps / 2 / len(DAMPINGS)) if events.worth < PLENTY else 0
-    rows = _rows(coordinates, events.fitted)
+    rows = _rows(coordinates, events.fitted, rate)
     problem = Problem(_surprise, rows, None, events.worth, LOOSENESS, watch.misfit, BATCH, trial)
     run = Descent(family, problem, generator(seed), watch.count)
     damping = run.loosen() if trial else 0.0
@@ -82,16 +93,37 @@ def _whole_chunks(steps: float) -> int:
     return CHUNK * max(round(steps / CHUNK), 1)
 
 
-def _rows(coordinates: Coordinates, sample: Sample) -> Columns:
+def _rows(coordinates: Coordinates, sample: Sample, rate: Rate) -> Columns:
     """Drawing events by their weights would add noise of its own, so each carries its weight."""
-    points = np.vstack([coordinates.to_working(b).astype(np.float32) for b in sample.blocks()])
-    copies = np.ceil(sample.weights / (HEAVIEST * sample.weights.mean())).astype(int).clip(1)
-    weights = np.repeat(sample.weights / copies, copies)
-    return {"points": np.repeat(points, copies, axis=0), "weight": weights / weights.mean()}
+
+    def working(points: Floats) -> Floats:
+        blocks = Sample(points, sample.weights).blocks()
+        return np.vstack([coordinates.to_working(block).astype(np.float32) for block in blocks])
+
+    joint = sample.joint_weights
+    copies = np.ceil(joint / (HEAVIEST * joint.mean())).astype(int).clip(1)
+    unit = copies * joint.sum() / copies.sum()
+    rows = {"points": working(sample.points), "weight": sample.weights / unit}
+    if sample.reference is not None and sample.twin_weights is not None:
+        twin, count = sample.points.copy(), len(sample.reference)
+        twin[:, :count] = sample.reference
+        twin = working(twin)
+        # The flow also holds a unit Gaussian in the nuisance parameters, which this takes out.
+        squares = np.sum(rows["points"][:, :count] ** 2 - twin[:, :count] ** 2, axis=1)
+        odds = np.log(rate(sample.points[:, :count]) / rate(sample.reference)) + squares / 2
+        rows |= {"twin": twin, "twin_weight": sample.twin_weights / unit, "log_odds": odds}
+    return {name: np.repeat(column, copies, axis=0) for name, column in rows.items()}
 
 
 def _surprise(density: Density, rows: Mapping[str, Array]) -> Array:
-    return -(rows["weight"] * density.log_prob(rows["points"])).mean()
+    if "twin" not in rows:
+        return -(rows["weight"] * density.log_prob(rows["points"])).mean()
+    xp, weights = namespace(rows["twin"]), (rows["weight"], rows["twin_weight"])
+    own, twin = xp.split(density.log_prob(xp.concat([rows["points"], rows["twin"]])), 2)
+    # How an event's weight divides between its twins. Once that is right, this term has no noise.
+    odds = own - twin + rows["log_odds"]
+    division = weights[0] * softplus(-odds) + weights[1] * softplus(odds)
+    return (DIVISION * division - weights[0] * own - weights[1] * twin).mean()
 
 
 def _mean_log_prob(density: Density, sample: Sample) -> float:

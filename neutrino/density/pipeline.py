@@ -18,7 +18,7 @@ from nfconstraint.neutrino.density.coordinates import support
 from nfconstraint.neutrino.density.event_density import EventDensity
 from nfconstraint.neutrino.density.goodness import goodness_of_fit
 from nfconstraint.neutrino.density.rate import fit_rate, relative_rate
-from nfconstraint.neutrino.density.record import KEY, Description, RateTerm
+from nfconstraint.neutrino.density.record import Description, RateTerm, as_metadata
 from nfconstraint.neutrino.density.sample import (
     SURVEY_ROWS,
     Sample,
@@ -26,7 +26,7 @@ from nfconstraint.neutrino.density.sample import (
     checked_sample,
     split,
 )
-from nfconstraint.neutrino.simulation import Events, as_events
+from nfconstraint.neutrino.simulation import Events
 from nfconstraint.parameters import Parameters
 from nfconstraint.sampling import checked_count
 from nfconstraint.training.progress import Display
@@ -64,24 +64,26 @@ def fit_density(
     began, seed = time.monotonic(), checked_count(seed, "seed")
     nuisances, observables = _listed(nuisances), _listed(observables)
     parameters = bounded_columns(nuisances, observables, energy, lower, upper)
-    sample = checked_sample(as_events(events, parameters.names), parameters, len(nuisances))
-    facts = _rate(sample, _checked_nominal(nominal, nuisances, sample)) | _ranges(
-        sample, parameters
-    )
+    sample = checked_sample(events, parameters, len(nuisances))
+    nominal = _checked_nominal(nominal, nuisances, sample)
+    facts = _rate(sample, nominal) | _ranges(sample, parameters)
     parts = split(sample, len(nuisances), seed)
     del sample
 
     # This loads JAX, which a refusal and a user of the result can do without.
     from nfconstraint.neutrino.density.fitting import default_steps, learn
 
+    def rate(values: Floats) -> Floats:
+        return relative_rate(facts["log_rate"], values - facts["nominal"])
+
     steps = default_steps(parts.worth) if steps is None else checked_count(steps, "steps", least=1)
     with Display(progress, 0) as display:
         display.stage("Learning the event density")
-        model, curve = learn(parameters, len(nuisances), parts, steps, seed, display)
+        model, curve = learn(parameters, len(nuisances), parts, rate, steps, seed, display)
     latent_support = _latent_support(model, len(nuisances), parts.fitted.at_most(SURVEY_ROWS))
     description = Description(**facts, latent_support=latent_support, curve=tuple(curve))
-    flow = Flow(model).with_metadata({KEY: description.model_dump(mode="json")})
-    verdict = _verdict(EventDensity(flow), parts.apart)
+    flow = Flow(model).with_metadata(as_metadata(description, model))
+    passed, verdict = _verdict(EventDensity(flow), parts.apart)
     if progress:
         print(verdict, file=sys.stderr)
     provenance: dict[str, Any] = {
@@ -91,6 +93,7 @@ def fit_density(
         "steps": steps,
         "seed": seed,
         "seconds": round(time.monotonic() - began, 1),
+        "passed": passed,
         "notes": [verdict],
     }
     about = About(provenance=provenance, metadata=flow.metadata)
@@ -143,9 +146,10 @@ def _latent_support(model: Model, nuisances: int, sample: Sample) -> Any:
     return np.c_[low, high].tolist()
 
 
-def _verdict(density: EventDensity, apart: Sample) -> str:
+def _verdict(density: EventDensity, apart: Sample) -> tuple[bool, str]:
     events = Events(dict(zip(density.flow.names, apart.points.T, strict=True)), apart.weights)
     try:
-        return f"The χ² test on {len(apart):,} events kept apart {goodness_of_fit(density, events)}"
+        test = goodness_of_fit(density, events)
     except InputError as error:
-        return f"The density is untested: {error}"
+        return False, f"The density is untested: {error}"
+    return test.passed, f"The χ² test on {len(apart):,} events kept apart {test}"

@@ -1,7 +1,7 @@
 """The events that a density is trained on, checked and split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.density.coordinates import with_rounding
 from nfconstraint.neutrino.density.keys import row_keys
-from nfconstraint.neutrino.simulation import Events
+from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.neutrino.simulation.columns import refuse
 from nfconstraint.parameters import Parameters
 
@@ -28,18 +28,37 @@ MAX_PILE = 0.2
 SURVEY_ROWS, BLOCK_ROWS = 200_000, 4096
 
 
+class VariedEvents(Events):
+    """Events that also know their weights at one reference value of the nuisance parameters.
+
+    A table made from these is plain `Events`, since any change could make those weights wrong.
+    """
+
+    def __init__(self, events: Events, reference: dict[str, float], weights: Floats) -> None:
+        vars(self).update(vars(events))
+        self.reference, self.reference_weights = reference, weights
+
+
 @dataclass(frozen=True)
 class Sample:
     """A row for each event: the nuisance parameters, the observables, the energy."""
 
     points: Floats
     weights: Floats
+    reference: Floats | None = None
+    """Of reweighted events: the nuisance parameters of each one's otherwise equal twin."""
+    twin_weights: Floats | None = None
+
+    @property
+    def joint_weights(self) -> Floats:
+        return self.weights if self.twin_weights is None else self.weights + self.twin_weights
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def __getitem__(self, rows: Any) -> "Sample":
-        return Sample(self.points[rows], self.weights[rows])
+        twin_weights = None if self.twin_weights is None else self.twin_weights[rows]
+        return Sample(self.points[rows], self.weights[rows], self.reference, twin_weights)
 
     def blocks(self) -> list[Floats]:
         return np.array_split(self.points, 1 + len(self) // BLOCK_ROWS)
@@ -78,9 +97,13 @@ def bounded_columns(
     )
 
 
-def checked_sample(events: Events, parameters: Parameters, nuisances: int) -> Sample:
+def checked_sample(given: Any, parameters: Parameters, nuisances: int) -> Sample:
     """All the events, those of zero weight too: they count in a rate."""
+    events, names = as_events(given, parameters.names), parameters.names[:nuisances]
     sample = Sample(events.array(parameters.names), events.each_weight)
+    if isinstance(given, VariedEvents) and set(names) == set(given.reference):
+        reference = np.array([given.reference[name] for name in names])
+        sample = replace(sample, reference=reference, twin_weights=given.reference_weights)
     if (count := np.count_nonzero(sample.weights)) < MIN_EVENTS:
         raise InputError(f"a density needs at least {MIN_EVENTS} events, but has {count}")
     some = sample.at_most(SURVEY_ROWS)
@@ -102,7 +125,7 @@ def split(sample: Sample, nuisances: int, seed: int) -> Split:
     """Keep some events apart. Copies of one simulated event stay together and count once."""
     keys, weights = row_keys(sample.points[:, nuisances:], seed), sample.weights
     apart = keys < np.uint64(2**64 * min(HELD_OUT_SHARE, MAX_HELD_OUT / len(sample)))
-    fitted = ~apart & (weights > 0)
+    fitted = ~apart & (sample.joint_weights > 0)
     origins = np.unique(keys[fitted], return_inverse=True)[1]
     joined = np.bincount(origins, weights[fitted] / weights.max())
     worth = joined.sum() ** 2 / np.sum(joined**2)

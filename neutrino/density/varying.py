@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.density.rate import LEAST_GROUP
+from nfconstraint.neutrino.density.sample import VariedEvents
 from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.parameters import Parameters, as_floats, quote_names
 from nfconstraint.sampling import Seed, checked_count, generator
@@ -24,6 +25,9 @@ def vary(
     seed: Seed = 1,
 ) -> Events:
     """Deal the events out among the throws, and reweight each to the throw that it got.
+
+    Give the result to `fit_density` unchanged. It also holds each event's weight at a central
+    throw, with which the response is learned far more precisely.
 
     Args:
         reweight: Takes some events and one throw, and gives a factor for each event's weight.
@@ -46,14 +50,25 @@ def vary(
         )
     dealt = np.concatenate([rng.permutation(usable) for _ in range(copies)])
     hands, share = np.array_split(dealt, len(throws)), events.total / len(throws)
-    weights = []
-    for hand, throw in zip(hands, throws, strict=True):
-        own = events.select(hand)
+    # The most central throw, since `reweight` need not take any other values.
+    spread = np.ptp(throws, axis=0)
+    offsets = (throws - throws.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    reference = throws[np.argmin(np.sum(offsets**2, axis=1))]
+
+    def weighted(own: Events, throw: Floats) -> Floats:
         factors = as_floats(reweight(own, throw), "the result of reweight")
-        if factors.shape not in ((), hand.shape):
-            raise InputError(f"reweight gave shape {factors.shape} for {len(hand)} events")
+        if factors.shape not in ((), (len(own),)):
+            raise InputError(f"reweight gave shape {factors.shape} for {len(own)} events")
         # Every hand stands for the same exposure, so that the luck of the deal is not in the rate.
-        weights.append(own.each_weight * factors * (share / own.total))
+        return own.each_weight * factors * (share / own.total)
+
+    weights, at_reference = np.hstack(
+        [
+            [weighted(own, throw), weighted(own, reference)]
+            for own, throw in zip(map(events.select, hands), throws, strict=True)
+        ]
+    )
     columns = np.repeat(throws, [len(hand) for hand in hands], axis=0).T
     varied = events.select(dealt).with_columns(**dict(zip(nuisances.names, columns, strict=True)))
-    return varied.with_weights(np.concatenate(weights))
+    centre = dict(zip(nuisances.names, reference.tolist(), strict=True))
+    return VariedEvents(varied.with_weights(weights), centre, at_reference)

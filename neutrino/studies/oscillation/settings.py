@@ -62,7 +62,7 @@ PAPER = Size(
     asimov_rows=20_000,
     coverage_experiments=500,
     conditional_events=2**20,
-    conditional_steps=16_000,
+    conditional_steps=12_000,
     recovery_steps=None,
     looseness=1,
 )

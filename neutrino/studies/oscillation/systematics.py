@@ -21,7 +21,6 @@ from nfconstraint.neutrino.oscillation import (
 )
 from nfconstraint.neutrino.oscillation.plots import plot_posterior
 from nfconstraint.neutrino.oscillation.probability import UNITS
-from nfconstraint.neutrino.simulation import concatenate
 from nfconstraint.neutrino.simulation.kinematics import MUON, NUCLEON
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section, span
 from nfconstraint.neutrino.studies.oscillation.settings import (
@@ -119,12 +118,8 @@ def _conditional(study: Study) -> Component:
     def dials(events: Any, values: Floats) -> Floats:
         return reweight(events, np.array([1, *values]))
 
-    # With one seed each event goes to opposite throws, so its own luck cancels from the response.
-    varied = concatenate(
-        vary(events, dials, side * throws, NAMES[1:], seed=study.seed) for side in (1, -1)
-    )
     density = fit_density(
-        varied,
+        vary(events, dials, throws, NAMES[1:], seed=study.seed),
         nuisances=NAMES[1:],
         nominal=NOMINAL[1:],
         steps=study.size.conditional_steps,
