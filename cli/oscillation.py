@@ -52,6 +52,10 @@ class Simulation:
     select: Annotated[str | None, _option("Which simulated events to use.", "CONDITION")] = None
     weight: Annotated[str | None, _option("The simulation's weights, or none.", "FORMULA")] = None
     tree: Annotated[str | None, _option("The simulation's tree, if it has several.", "NAME")] = None
+    lower: Annotated[
+        list[str] | None, _option("A column's bound, such as that of a cut.", "NAME=VALUE")
+    ] = None
+    upper: Annotated[list[str] | None, _option("As --lower.", "NAME=VALUE")] = None
     steps: Annotated[
         int | None, typer.Option(min=1, help="Of training. By default they grow with the events.")
     ] = None
@@ -113,9 +117,10 @@ def oscillation(
     if not (0 <= dm2[0] < dm2[1] < math.inf and (count is None or 0 < count < math.inf)):
         raise InputError("--count must be above 0, and --dm2 a rising range from 0 or more")
     survival = analysis.two_flavour(baseline, dm2[1])
-    sources = _backgrounds("--background", background, None)
-    sources += _backgrounds("--oscillated-background", oscillated_background, survival)
-    backgrounds = [analysis.Component(*source) for source in sources]
+    plain = _numbers("--background", background, "FILE.nfm=N")
+    oscillated = _numbers("--oscillated-background", oscillated_background, "FILE.nfm=N")
+    backgrounds = [analysis.Component(*source, None) for source in plain]
+    backgrounds += [analysis.Component(*source, survival) for source in oscillated]
     if backgrounds and count is None:
         raise InputError("with a background, --count must say how large the signal is")
     flow, signals = load(constraint) if constraint else None, dict[str, Any]()
@@ -135,38 +140,41 @@ def oscillation(
         signals["Histogram"] = analysis.HistogramDensity(events, observables, bins=bins)
     (folder := output.expanduser()).mkdir(parents=True, exist_ok=True)
     for name in RESULTS if is_saved else (*RESULTS, "density.nfm", "training.png"):
-        for source in (simulation, data, constraint, *(file for file, _, _ in sources)):
+        for source in (simulation, data, constraint, *(Path(f) for f, _ in plain + oscillated)):
             check_output(folder / name, source)
 
     if not is_saved:
-        signals = {"Flow": _train(events, observables, simulated.steps, seed, folder), **signals}
+        signals = {"Flow": _train(events, observables, simulated, seed, folder), **signals}
     within, posteriors = {"theta": OCTANTS[octant], "dm2": dm2}, {}
     for label, signal in signals.items():
         parts = [analysis.Component(signal, count or found.total, survival), *backgrounds]
         likelihood = analysis.Likelihood(found, *parts, shape_only=count is None)
-        posteriors[label] = analysis.posterior(
-            likelihood, within=within, constraint=flow, seed=seed
-        )
+        try:
+            posteriors[label] = analysis.posterior(
+                likelihood, within=within, constraint=flow, seed=seed
+            )
+        except analysis.OffGridError as error:
+            raise InputError(f"{error}. The options are --dm2, --baseline and --count") from None
         if label == "Flow":
-            results.check_rate(likelihood, posteriors[label], count)
+            doubts = analysis.review_fit(likelihood, posteriors[label].best_fit)
     results.print_intervals(posteriors)
-    settings = {"count": count, "baseline": baseline, "ranges": within}
+    if count is None:
+        print("\nThe number of events was not used. --count adds it, and narrows the intervals.")
+    for doubt in doubts:
+        print("\n" + printable(f"Warning: {doubt}"))
+    settings = {"count": count, "baseline": baseline, "ranges": within, "warnings": doubts}
     results.write_results(posteriors, folder, settings)
     print("\n" + printable(f"Wrote {', '.join(RESULTS)} in {output}"))
 
 
-def _backgrounds(
-    option: str, texts: list[str] | None, survival: Any
-) -> list[tuple[Path, float, Any]]:
-    """The arguments of each one's `Component`."""
-    sources = []
-    for text in texts or []:
-        ((file, number),) = assignments(option, [text], "FILE.nfm=N").items()
+def _numbers(option: str, texts: list[str] | None, form: str) -> list[tuple[str, float]]:
+    pairs = []
+    for name, number in assignments(option, texts or [], form).items():
         try:
-            sources.append((Path(file), float(number), survival))
+            pairs.append((name, float(number)))
         except ValueError:
-            raise InputError(f"{option} takes FILE.nfm=N, but {number!r} is no number") from None
-    return sources
+            raise InputError(f"{option} takes {form}, but {number!r} is no number") from None
+    return pairs
 
 
 def _read(
@@ -192,12 +200,16 @@ def _read(
 
 
 def _train(
-    events: "Events", observables: tuple[str, ...], steps: int | None, seed: int, output: Path
+    events: "Events", observables: tuple[str, ...], options: Simulation, seed: int, output: Path
 ) -> "EventDensity":
     from nfconstraint.neutrino.density import fit_density
     from nfconstraint.neutrino.density.plots import plot_training
 
-    density = fit_density(events, observables, steps=steps, seed=seed)
+    lower = dict(_numbers("--lower", options.lower, "NAME=VALUE"))
+    upper = dict(_numbers("--upper", options.upper, "NAME=VALUE"))
+    density = fit_density(
+        events, observables, lower=lower, upper=upper, steps=options.steps, seed=seed
+    )
     density.save(output / "density.nfm")
     with atomic_path(output / "training.png") as scratch:
         plot_training(density).savefig(scratch)

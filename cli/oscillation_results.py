@@ -1,34 +1,18 @@
 """What `nfconstraint oscillation` prints and writes. Slow to import."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nfconstraint.cli.terminal import print_columns
-from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path
-from nfconstraint.neutrino.oscillation import Likelihood, Posterior
+from nfconstraint.neutrino.oscillation import Posterior
 from nfconstraint.neutrino.oscillation.plots import plot_posterior
 from nfconstraint.neutrino.oscillation.probability import UNITS
 
 LEVELS = (0.68, 0.95)
-MAX_RATE_PULL = 5.0
-
-
-def check_rate(likelihood: Likelihood, found: Posterior, count: float | None) -> None:
-    if count is None:
-        print("The number of events was not used. --count adds it, and narrows the intervals.")
-    elif not likelihood.nuisances:
-        expected, seen = likelihood.expected(found.best_fit), likelihood.data.total
-        print(f"The best fit expects {expected:,.1f} events, and {seen:,.1f} were observed.")
-        if abs(seen - expected) > MAX_RATE_PULL * math.sqrt(expected + 1):
-            raise InputError(
-                f"no oscillation explains {seen:,.0f} events: the best fit has {expected:,.0f}. "
-                "--count is the number expected without oscillation; check it, and --baseline"
-            )
 
 
 def print_intervals(posteriors: dict[str, Posterior]) -> None:

@@ -9,6 +9,7 @@ from nfconstraint.neutrino.oscillation.inference import posterior
 from nfconstraint.neutrino.oscillation.likelihood import Likelihood
 from nfconstraint.neutrino.oscillation.probability import Oscillation, two_flavour
 from nfconstraint.neutrino.oscillation.profiling import profile_fit
+from nfconstraint.neutrino.oscillation.review import review_fit
 from nfconstraint.neutrino.oscillation.summary import Posterior
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "posterior",
     "profile_fit",
     "pseudo_experiment",
+    "review_fit",
     "two_flavour",
 ]

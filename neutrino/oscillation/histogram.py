@@ -69,9 +69,9 @@ class HistogramDensity:
         margin = (highest - lowest) / 2
         return ((x >= lowest - margin) & (x <= highest + margin)).all(axis=1)
 
-    def check(self, data: Any) -> None:
+    def check(self, data: Any, excused: Any = False) -> None:
         x = as_events(data, self.observables).array(self.observables)
-        if len(rows := np.flatnonzero(~self.covers(x))):
+        if len(rows := np.flatnonzero(~(self.covers(x) | excused))):
             first = dict(zip(self.observables, x[rows[0]].tolist(), strict=True))
             raise InputError(
                 f"{len(rows):,} events lie far outside the histogram, such as {first}. Check their "

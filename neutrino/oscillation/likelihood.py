@@ -51,7 +51,7 @@ class Likelihood(Cost):
             fold(part, self.data.array(part.density.observables), covered)
             for part, covered in zip(components, _coverage(self.data, components), strict=True)
         ]
-        self._shape_only = shape_only
+        self.shape_only = shape_only
         self.limits: dict[str, tuple[float, float]] = {}
         for name, own in (item for part in components for item in part.limits.items()):
             self.limits[name] = overlap(name, self.limits.get(name, own), own)
@@ -90,7 +90,7 @@ class Likelihood(Cost):
 
     def count_term(self, expected: Array) -> Array:
         """What ln L holds besides the events' log-intensities."""
-        if self._shape_only:
+        if self.shape_only:
             xp = namespace(expected)
             return -self.data.total * xp.log(xp.maximum(expected, LEAST_EXPECTED))
         return -expected - math.lgamma(self.data.total + 1)
@@ -188,8 +188,6 @@ class Likelihood(Cost):
 def _coverage(data: Events, components: Sequence[Component]) -> list[NDArray[np.bool_]]:
     """The events inside each component's support. Every event must be inside some support."""
     masks = [part.density.covers(data.array(part.density.observables)) for part in components]
-    if not np.any(masks, axis=0).all():
-        components[0].density.check(
-            data if len(masks) == 1 else data.select(~np.any(masks, axis=0))
-        )
+    if not (covered := np.any(masks, axis=0)).all():
+        components[0].density.check(data, excused=covered)
     return masks

@@ -49,8 +49,8 @@ def integrate(density: EventDensity, x: Floats, basis: EnergyBasis) -> Integrals
         for rows in np.array_split(pending, len(pending) * count // BLOCK_NODES + 1):
             given = density.given(x[rows])
             energies = given.energies(scores)
-            lowest = min(lowest, energies[:, bulk].min())
-            highest = max(highest, energies[:, -1 - bulk].max())
+            lowest = energies[:, bulk].min(initial=lowest)
+            highest = energies[:, -1 - bulk].max(initial=highest)
             even, odd = (
                 basis.moments(np.ascontiguousarray(energies[:, half::2]), weights[half::2])
                 for half in (0, 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from nfconstraint import load
 from nfconstraint.neutrino.oscillation import pseudo_experiment, two_flavour
 from nfconstraint.neutrino.simulation import QuasiElastic, write_events
 from nfconstraint.neutrino.studies import oscillation as paper
@@ -27,6 +28,7 @@ def test_from_a_simulation_to_intervals_and_then_from_its_saved_density(
     write_events(DATA.only(MUON), "data.csv")
     options = ["--count", str(COUNT), "--octant", "first"]
     training = ["--column", "E_nu=true/1000", "--steps", "400", "--histogram", "30"]
+    training += ["--upper", "p_mu=30"]
     run = command("oscillation", "mc.root", "data.csv", *options, *training)
     assert run.returncode == 0, run.stderr
     found = results()
@@ -39,6 +41,8 @@ def test_from_a_simulation_to_intervals_and_then_from_its_saved_density(
     assert imread("oscillation_output/posterior.png").std() > 0.05
 
     density = "oscillation_output/density.nfm"
+    assert load(density).upper[0] == 30
+    assert load(density).model.architecture.components[0].order == (1, 0, 2)  # the angle first
     assert command("oscillation", density, "data.csv", *options, "-o", "again").returncode == 0
     assert results("again")["flow"] == found["flow"]
 
@@ -54,6 +58,11 @@ def test_from_a_simulation_to_intervals_and_then_from_its_saved_density(
     wide, narrow = (r["flow"]["theta"]["intervals"]["0.95"] for r in (results("shape"), found))
     assert np.ptp(wide) > np.ptp(narrow)
 
+    many = ["--count", str(4 * COUNT), "--data-weight", "4 + 0 * p_mu", "-o", "many"]
+    run = command("oscillation", density, "data.csv", *many)
+    assert "Warning: the intervals leave out the statistical error" in run.stdout
+    assert results("many")["warnings"][-1] in run.stdout
+
     def message(*arguments):
         run = command("oscillation", density, *arguments)
         assert run.returncode == 1
@@ -61,6 +70,7 @@ def test_from_a_simulation_to_intervals_and_then_from_its_saved_density(
 
     assert "runs off the grid at dm2 = 0.002," in message("data.csv", "--dm2", "1e-3", "2e-3")
     assert "expected without oscillation" in message("data.csv", "--count", "300")
+    assert "do not follow the best fit" in message("data.csv", "--data-select", "theta_mu < 0.6")
     assert "--steps does not apply to a saved density" in message("data.csv", "--steps", "5")
     Path("far.csv").write_text("p_mu,theta_mu\n0.5,0.4\n0.6,0.3\n25,0.1\n")
     assert "1 of 3 events is outside the density's support" in message("far.csv")
@@ -94,6 +104,7 @@ def test_from_a_simulation_to_intervals_and_then_from_its_saved_density(
         ("p_mu,theta_mu\n0.5,0.4\n", ["--count", "-1"], "--count must be above 0"),
         ("p_mu,theta_mu\n0.5,0.4\n", ["--data-column", "p_mu"], "NAME=FORMULA"),
         ("p_mu,theta_mu\n0.5,0.4\n", ["--background", "b.nfm=many"], "no number"),
+        ("p_mu,theta_mu\n0.5,0.4\n", ["--lower", "p_mu=0.4"], "'p_mu' must lie from 0.4"),
     ],
 )
 def test_bad_input_is_refused_before_training(command, text, options, message):

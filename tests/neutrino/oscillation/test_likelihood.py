@@ -77,6 +77,13 @@ def test_backgrounds_add_with_their_own_oscillations_and_supports():
     assert likelihood.limits["theta"] == (0, 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"reweight": lambda _, v: v[0], "nuisances": ["size"]}])
+def test_a_background_that_covers_no_event_only_adds_to_the_count(options):
+    remote = Component(LogNormal(30, support=(20, 50)), 3, None, **options)
+    found = Likelihood(DATA, SIGNAL, remote).log_likelihood(TRUTH | {"size": 1})
+    assert found == pytest.approx(Likelihood(DATA, SIGNAL).log_likelihood(TRUTH) - 3)
+
+
 def test_a_weight_counts_as_so_many_events():
     repeats = np.arange(len(DATA)) % 3
     weighted = Likelihood(DATA.with_weights(repeats), SIGNAL)
