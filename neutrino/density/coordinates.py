@@ -35,8 +35,9 @@ class Coordinates:
         self.parameters, last = parameters, len(parameters) - 1
         # Given its angle, a particle's momentum is a simple rescaling of the flux. The other way
         # round, the ridge of the flux's peak would cross the whole range.
-        one_sided = np.isinf(parameters.upper - parameters.lower)
-        observables = sorted(range(nuisances, last), key=lambda i: bool(one_sided[i]))
+        late = np.isinf(parameters.upper - parameters.lower)
+        late |= np.isin(parameters.names, MUON_ENERGIES)
+        observables = sorted(range(nuisances, last), key=lambda i: bool(late[i]))
         self.order = (*range(nuisances), *observables, last)
         x, names = points[:, self.order], [parameters.names[i] for i in self.order]
         bounds = [

@@ -106,9 +106,9 @@ class EventDensity:
     def covers(self, observables: Floats) -> NDArray[np.bool_]:
         """Whether the simulation could have given each row of `observables`."""
         inside = np.asarray(self._in_range(observables).all(axis=1))
-        rows = np.flatnonzero(inside)
+        rows, judged = np.flatnonzero(inside), self._off_the_bounds(observables)
         for block in _blocks(len(rows)):
-            scores = self.given(observables[rows[block]]).observable_scores
+            scores = self.given(judged[rows[block]]).observable_scores
             inside[rows[block]] = _within(scores, self.description.latent_support).all(axis=1)
         return inside
 
@@ -170,8 +170,10 @@ class EventDensity:
     def _from_scores(self, scores: Floats, values: Array) -> Array:
         parts, values, scores = self._in_one_library(values, scores)
         points = parts.density.from_base(join(parts.white_nuisances(values), scores))
-        # A softened bound lets a trace of the density through.
-        limits = (constant(end, points) for end in (self.flow.lower, self.flow.upper))
+        # A softened bound lets a trace of the density through, and no energy may be zero.
+        lower = self.flow.lower.copy()
+        lower[-1] = max(lower[-1], self.description.support[-1][0])
+        limits = (constant(end, points) for end in (lower, self.flow.upper))
         return namespace(points).clip(points, *limits)[:, len(self.nuisances) :]
 
     def _sobol(self, points: int) -> Floats:
@@ -179,6 +181,14 @@ class EventDensity:
         if points & (points - 1):
             raise InputError(f"points must be a power of two, not {points}")
         return qmc.Sobol(len(self.observables) + 1, seed=0, bits=52).random(points)
+
+    def _off_the_bounds(self, observables: Floats) -> Floats:
+        """An angle of 0 is ordinary, but on a logarithmic scale it is far beyond every other."""
+        own = slice(len(self.nuisances), -1)
+        low, high = np.transpose(self.description.support[own])
+        least, most = np.transpose(self.description.simulated[own])
+        least[low > self.flow.lower[own]], most[high < self.flow.upper[own]] = -np.inf, np.inf
+        return np.clip(observables, least, most)
 
     def _in_range(self, observables: Floats) -> NDArray[np.bool_]:
         return _within(observables, self.description.support[len(self.nuisances) : -1])

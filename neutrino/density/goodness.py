@@ -31,19 +31,17 @@ class GoodnessOfFit:
     """The p-value of each one alone, which is the more sensitive to a shift or a tail."""
     passed: bool
     """A density as good as its training sample allows fails at most one time in a hundred."""
-    size_ratio: float
-    """The effective events tested, over those fitted."""
+    within_noise: bool
+    """Whether some p is low, but the noise of the training sample could explain it."""
 
     def __str__(self) -> str:
         alone = ", ".join(f"{name} {p:.2g}" for name, p in self.marginals.items())
-        hint = ""
-        if self.passed and _too_low([self.p_value, *self.marginals.values()]):
-            hint = ". The training sample's own noise explains a p this low"
-        elif not self.passed and self.size_ratio > 1:
-            hint = ". More events than were fitted also resolve the noise of those: try fewer"
+        hint = ". The training sample's own noise could explain a p this low"
+        hint += "" if self.passed else ": test on no more events than were fitted"
         return (
             f"{'passed' if self.passed else 'FAILED'}: χ² = {self.chi2:.1f} for {self.dof} degrees "
-            f"of freedom, p = {self.p_value:.2g} (alone: {alone}){hint}"
+            f"of freedom, p = {self.p_value:.2g} (alone: {alone})"
+            + (hint if self.within_noise else "")
         )
 
 
@@ -69,16 +67,16 @@ def goodness_of_fit(density: EventDensity, events: Any, bins: int = 50) -> Goodn
 
     chi2, dof = np.transpose([test(columns) for columns in (places, *places.T[:, :, None])])
     joint, *alone = stats.chi2.sf(chi2, dof).tolist()
+    marginals = dict(zip(names, alone, strict=True))
+
+    def fits(allowance: float) -> bool:
+        return bool(stats.chi2.sf(chi2 / (1 + allowance), dof).min() * len(dof) > FALSE_ALARMS)
+
     # A fit that followed its sample's every fluctuation would add this share to each χ². The flow
     # is smoother than that, and without the limit a large enough test would pass anything.
-    ratio = effective / density.flow.provenance.get("effective_events", np.inf)
-    passed = not _too_low(stats.chi2.sf(chi2 / (1 + min(ratio, 1)), dof).tolist())
-    marginals = dict(zip(names, alone, strict=True))
-    return GoodnessOfFit(float(chi2[0]), int(dof[0]), joint, marginals, passed, ratio)
-
-
-def _too_low(p_values: list[float]) -> bool:
-    return not all(p * len(p_values) > FALSE_ALARMS for p in p_values)
+    noise = effective / density.flow.provenance.get("effective_events", np.inf)
+    passed, within_noise = fits(min(noise, 1)), fits(noise) and not fits(0)
+    return GoodnessOfFit(float(chi2[0]), int(dof[0]), joint, marginals, passed, within_noise)
 
 
 def _events_and_cells(weights: Floats) -> tuple[float, float]:

@@ -30,7 +30,7 @@ def test_weighted_events_give_the_true_density(density):
     assert abs(np.mean(log_density(UNSEEN) - density.log_prob(UNSEEN))) < 0.01
     assert goodness_of_fit(density, UNSEEN).passed
     assert not goodness_of_fit(density, toy_events(4000, seed=10, scale=0.15)).passed
-    assert "try fewer" in str(goodness_of_fit(density, toy_events(50_000, seed=10, scale=0.15)))
+    assert "noise" not in str(goodness_of_fit(density, toy_events(50_000, seed=10, scale=0.15)))
     assert density.flow.provenance["passed"]
     assert density.total == pytest.approx(120_000, rel=0.01)
     assert density.rate() == 1
@@ -76,6 +76,24 @@ def test_bounds(density):
     assert np.isneginf(density.flow.log_prob(outside)).all()
     assert np.isfinite(density.flow.log_prob([[0.8, 0, 0.85], [0.2, np.pi, 0.9]])).all()
     assert (density.given(MUONS).energies([-40, 40]) > 0).all()
+
+
+def test_an_angle_on_its_bound_is_covered_if_the_smallest_simulated_one_is(density):
+    momenta = np.geomspace(*density.simulated_range["p_mu"], 200)
+    smallest, zero = (
+        density.covers(np.c_[momenta, np.full(200, angle)])
+        for angle in (density.simulated_range["theta_mu"][0], 0)
+    )
+    assert smallest.any()
+    assert (zero == smallest).all()
+
+
+def test_no_drawn_energy_is_zero(density):
+    class Extreme(np.random.Generator):
+        def standard_normal(self, shape):
+            return 6 * super().standard_normal(shape)
+
+    assert density.sample(2000, Extreme(np.random.PCG64(1)))["E_nu"].min() > 0
 
 
 def test_one_file_holds_it_all(conditional, tmp_path):
@@ -142,6 +160,13 @@ def test_data_outside_the_support_are_named(density, muon, message):
     assert density.covers(rows).tolist() == [True] * 200 + [False]
     with pytest.raises(InputError, match=message):
         density.check({"p_mu": rows[:, 0], "theta_mu": rows[:, 1]})
+
+
+def test_events_that_a_background_covers_keep_their_place_in_the_message(density):
+    data = {"p_mu": [40, MUONS[0, 0], 45], "theta_mu": [0.3, MUONS[0, 1], 0.3]}
+    density.check(data, excused=np.array([True, False, True]))
+    with pytest.raises(InputError, match=r"1 of 3 events is .* event 3 has p_mu = 45"):
+        density.check(data, excused=np.array([True, False, False]))
 
 
 def test_the_figures(density):

@@ -81,11 +81,13 @@ def test_the_verdict_allows_for_the_noise_of_the_training_sample():
     for _ in range(20):
         knots = np.quantile(rng.normal(size=(5000, 3)), stats.norm.cdf(scores), axis=0)
         tests.append(goodness_of_fit(density, density.events(rng.normal(size=(5000, 3)))))
-    assert sum("noise explains" in str(test) for test in tests) >= 10
+    assert sum("noise could explain" in str(test) for test in tests) >= 10
     assert sum(not test.passed for test in tests) <= 1
+    many = rng.normal(size=(100_000, 3))
     for count in (5000, 100_000):
         shifted = density.events(rng.normal([0, 0.2, 0], size=(count, 3)))
         assert not goodness_of_fit(density, shifted).passed
+    assert "no more events than" in str(goodness_of_fit(density, density.events(many)))
 
 
 def test_events_beyond_the_grid_count():
