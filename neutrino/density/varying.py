@@ -71,4 +71,5 @@ def vary(
     columns = np.repeat(throws, [len(hand) for hand in hands], axis=0).T
     varied = events.select(dealt).with_columns(**dict(zip(nuisances.names, columns, strict=True)))
     centre = dict(zip(nuisances.names, reference.tolist(), strict=True))
-    return VariedEvents(varied.with_weights(weights), centre, at_reference)
+    checked = varied.with_weights(at_reference).each_weight
+    return VariedEvents(varied.with_weights(weights), centre, checked)
