@@ -29,7 +29,8 @@ def review_fit(likelihood: Likelihood, best_fit: Mapping[str, float]) -> list[st
     components, data = likelihood.components, likelihood.data
     if any(isinstance(part.density, HistogramDensity) for part in components):
         raise InputError("only a fit with learned densities can be reviewed")
-    doubts, scale = [], 1.0
+    doubts: list[str] = []
+    scale = 1.0
     if not likelihood.nuisances:
         expected = likelihood.expected(best_fit)
         doubts += _shapes(data, concatenate(_predicted(part, best_fit) for part in components))

@@ -57,8 +57,8 @@ class LogNormal:
     def covers(self, x):
         return (x[:, 0] > self.support[0]) & (x[:, 0] < self.support[1])
 
-    def check(self, events):
-        if not self.covers(events.array(["reco"])).all():
+    def check(self, events, excused=False):
+        if not (self.covers(events.array(["reco"])) | excused).all():
             raise InputError("outside the density's support")
 
     def sample(self, count, seed):
