@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/nfconstraint demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 # mypy and import-linter follow folders, so they get the tree as a wheel lays it out.
 lint: $(INSTALLED)

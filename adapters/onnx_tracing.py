@@ -179,7 +179,7 @@ class _Translator:
             return jax.tree.map(lambda rows: Varying(np.asarray(rows), result.dtype), moved)
         if name in REWRITES:
             return self.call(lambda *x: REWRITES[name](settings, *x), *inputs)
-        if result.size == 0:
+        if result.size == 0 or (name == "dot_general" and 0 in inputs[0].shape):
             return np.zeros(result.shape)
         if name == "convert_element_type" and result.dtype == inputs[0].dtype:
             return inputs[0]

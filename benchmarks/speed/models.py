@@ -5,7 +5,6 @@ from functools import partial
 
 from yardsticks import near_detector
 
-from nfconstraint.neutrino.studies.near_detector.throughput import with_block  # noqa: F401
 from nfconstraint.training import Target, train
 
 SEED = 7  # nothing was tuned on it

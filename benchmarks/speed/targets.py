@@ -13,6 +13,7 @@ from paper_normflows import paper_flow
 
 import nfconstraint
 from nfconstraint.adapters import jax as jax_adapter
+from nfconstraint.neutrino.studies.near_detector.throughput import with_block
 from speed import downstream, models
 from speed.timing import (
     at_new_points,
@@ -60,7 +61,7 @@ def draws(flow):
 
 def draws_by_block(flow):
     for nonlinear in BLOCKS:
-        paper, ours = paper_model(flow, nonlinear), models.with_block(flow, nonlinear)
+        paper, ours = paper_model(flow, nonlinear), with_block(flow, nonlinear)
         count = 5000 // max(nonlinear, 25)
         (seconds,) = race(lambda ours=ours: ours.sample(DRAWS, seed=0))
         theirs = once(lambda paper=paper, count=count: paper.sample(count))

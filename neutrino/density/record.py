@@ -68,7 +68,7 @@ def read_description(model: Model) -> Description:
     )
     # Another program may write a description, and need not repeat Python's JSON to the letter.
     require(
-        fields.get("checksum", _checksum(fields, model)) == _checksum(fields, model),
+        fields.get("checksum") == _checksum(fields, model),
         "its flow was reshaped, or its rate or support changed, after fit_density made it",
     )
     return found

@@ -144,7 +144,7 @@ def test_the_flow_serves_the_adapters(density, tmp_path):
     expected = density.flow.log_prob(points)
     costs = [constraint(*point) for point in points]
     np.testing.assert_allclose(np.diff(costs), -2 * np.diff(expected))
-    onnx.export(density.flow, path := tmp_path / "density.onnx", sampler=False)
+    onnx.export(density.flow, path := tmp_path / "density.onnx")
     session = onnxruntime.InferenceSession(path)
     found = session.run(None, {session.get_inputs()[0].name: points})[0]
     np.testing.assert_allclose(found, expected, atol=1e-8)
