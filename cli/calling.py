@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from nfconstraint.cli.arguments import assignments, given_options, whole_number
-from nfconstraint.errors import InputError
+from nfconstraint.errors import InputError, needs_extra
 
 
 def _option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
@@ -58,6 +58,8 @@ class Calling:
         if self.scheduler is not None:
             if self.workers is not None:
                 raise InputError("give --workers for local processes or --scheduler, not both")
+            with needs_extra("cluster"):  # named first, since it includes the train extra
+                import distributed  # noqa: F401
             options["workers"] = self.scheduler
         if self.size:
             options["architecture"] = self._hybrid(self.size)

@@ -32,15 +32,16 @@ def demo(
             if (source := context.get_parameter_source(name)) and source.name != "DEFAULT":
                 raise InputError(f"put --{name} after {study}, or it would not apply")
         return
-    output.expanduser().mkdir(parents=True, exist_ok=True)
-    model_file, plot_file = output / "nd_flow.nfm", output / "far_detector_fit.png"
-    check_destination(model_file)
-    check_destination(plot_file)
 
     from nfconstraint.neutrino.comparison import fit_three_ways
     from nfconstraint.neutrino.studies import comparison_plot
     from nfconstraint.neutrino.studies.small_experiment import ANGLE, Experiment
     from nfconstraint.training import train
+
+    output.expanduser().mkdir(parents=True, exist_ok=True)
+    model_file, plot_file = output / "nd_flow.nfm", output / "far_detector_fit.png"
+    check_destination(model_file)
+    check_destination(plot_file)
 
     experiment = Experiment.simulated(seed)
     print(

@@ -23,7 +23,7 @@ def export(
     ] = None,
     sampler: Annotated[bool, typer.Option(help="Whether to write the sampler.")] = True,
 ) -> None:
-    """Write a model's density, gradient and sampler as ONNX, for C++."""
+    """Write a model as ONNX, for C++. Its density, gradient and sampler each get a file."""
     flow = load(model)
     output = output or model.with_suffix(".onnx")
     check_output(output, model)

@@ -38,14 +38,14 @@ VALIDATION_ROWS = {
 def info(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="A .nfm model, a covariance, or chains."),
+        typer.Argument(metavar="FILE", help="A .nfm model, a covariance, or chains."),
     ],
     reading: Reading,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every digit, for other programs.")
     ] = False,
 ) -> None:
-    """Check a file and show what is in it, or what training would read from it."""
+    """Check a file and show what is in it. For chains, that is what training would read."""
     if not any(map(is_model, files)):
         found = reading.read(files)
     elif len(files) > 1:

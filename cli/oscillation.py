@@ -76,9 +76,12 @@ class Data:
 @option_groups
 def oscillation(
     simulation: Annotated[
-        Path, typer.Argument(help="Unoscillated events with their E_nu, or a saved density.")
+        Path,
+        typer.Argument(
+            metavar="SIMULATION", help="Unoscillated events with their E_nu, or a saved density."
+        ),
     ],
-    data: Annotated[Path, typer.Argument(help="The observed events.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="The observed events.")],
     *,
     count: Annotated[
         float | None,

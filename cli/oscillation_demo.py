@@ -36,14 +36,15 @@ def oscillation(
         ),
     ] = None,
     only: Annotated[
-        list[Part] | None, typer.Option(help="Run just this part. May be repeated.")
+        list[Part] | None,
+        typer.Option(metavar="PART", help=f"Run just one of {', '.join(Part)}. May be repeated."),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Fewer events and experiments, with wider goals.")
     ] = False,
     seed: Annotated[int, typer.Option(min=0, help="For everything that is random.")] = 1,
 ) -> None:
-    """Repeat the oscillation paper's study, add systematics, and check the results."""
+    """Repeat the oscillation paper's study, with systematics. Its results are checked."""
     with needs_extra("train"):
         from nfconstraint.neutrino import simulation
         from nfconstraint.neutrino.density import load_density

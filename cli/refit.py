@@ -13,7 +13,7 @@ from nfconstraint.errors import InputError
 
 
 def refit(
-    run_dir: Annotated[Path, typer.Argument(help="The folder of a finished run.")],
+    run_dir: Annotated[Path, typer.Argument(metavar="FOLDER", help="A finished run's --run-dir.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .nfm file to write.")],
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="smooth (default) or paper.")
@@ -33,7 +33,7 @@ def refit(
         str | None, typer.Option(help="cpu, gpu or gpu:N. By default a GPU if JAX has one.")
     ] = None,
 ) -> None:
-    """Fit another model to a finished run's calls, without the likelihood."""
+    """Fit another model to a finished run's calls. The likelihood is not needed."""
     check_output(output, None)
     if output.suffix.lower() != ".nfm":
         raise InputError(f"cannot write {output}: a model's name must end in .nfm")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nfconstraint.cli.workspace import model_and_data, read_workspace
-from nfconstraint.errors import InputError, NFConstraintError
+from nfconstraint.errors import InputError, NFConstraintError, needs_extra
 from nfconstraint.parameters import suggestion
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class WorkspaceSource:
     def target(self) -> "Target":
         from nfconstraint.training import Target
 
+        with needs_extra("train"):  # the pyhf extra alone would not be enough
+            import pyhf  # noqa: F401
         # Built for its checks: pyhf alone would take the first of several measurements.
         model_and_data(self.file, None, self.measurement, poi_name=None)
         return Target.from_pyhf(read_workspace(self.file), self.measurement)

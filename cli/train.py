@@ -20,7 +20,7 @@ def train(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="SOURCE",
             help="Chain files; a covariance file; a pyhf workspace in JSON; or module:function "
             "or file.py:function that returns a Target.",
         ),
@@ -41,7 +41,7 @@ def train(
     reading: Reading,
     calling: Calling,
 ) -> None:
-    """Make a model from a likelihood, chains or a covariance, and save it."""
+    """Make a model from a likelihood, chains or a covariance."""
     source = parse_sources(sources, calling.measurement)
     for file in [*(source if isinstance(source, list) else [source.file]), start, prior]:
         check_output(output, file)

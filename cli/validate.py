@@ -20,7 +20,7 @@ from nfconstraint.cli.calling import Calling
 from nfconstraint.cli.reading import Reading, is_model
 from nfconstraint.cli.sources import PythonSource, WorkspaceSource, parse_sources
 from nfconstraint.cli.terminal import printable
-from nfconstraint.errors import InputError
+from nfconstraint.errors import InputError, needs_extra
 
 if TYPE_CHECKING:
     from nfconstraint.report import MarkovChain, Observable
@@ -135,20 +135,23 @@ def validate(
         int,
         typer.Option(metavar="N", parser=whole_number, help="For each band of a prediction."),
     ] = 20_000,
-    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 1,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the draws and chains.")] = 1,
     checking: Checking,
     reading: Reading,
 ) -> None:
-    """Compare a model with its likelihood or a chain, and write a page with a verdict.
+    """Compare a model with its likelihood or a chain.
 
-    The exit status is 0 if the model passes, 3 if it fails, 4 if there is too little evidence, and
-    1 or 2 if the comparison could not be made.
+    It writes a page of figures with a verdict. The exit status is 0 if the model passes, 3 if it
+    fails, 4 if there is too little evidence, and 1 or 2 if the comparison could not be made.
     """
     from nfconstraint.report import pipeline, result
 
     # Whatever can be refused is refused before the first call.
     flow, texts = load(model), [*(sources or []), *filter(None, [likelihood]), *(reference or [])]
     source, files = _sorted(texts, checking)
+    options = Calling(workers=checking.workers, scheduler=checking.scheduler).arguments()
+    with needs_extra("train"):
+        import nfconstraint.report.page  # noqa: F401
     page, numbers = result.destinations(output)
     for file in [model, *files]:
         check_output(page, file)
@@ -158,7 +161,6 @@ def validate(
     pipeline.shown_positions(flow, show)
     chain: Any = _read(files, reading, checking)
 
-    options = Calling(workers=checking.workers, scheduler=checking.scheduler).arguments()
     options["seed"] = seed
     target = _target(source, checking) if source else None
     if target is not None:

@@ -26,7 +26,9 @@ WorkspaceFile = Annotated[
 ]
 Patches = Annotated[
     list[Path] | None,
-    typer.Option("--patch", "-p", help="A JSON patch to apply first. It may be given many times."),
+    typer.Option(
+        "--patch", "-p", metavar="FILE", help="A JSON patch to apply first. May be repeated."
+    ),
 ]
 Measurement = Annotated[str | None, typer.Option(help="Its name, if there are several.")]
 
