@@ -84,10 +84,12 @@ def _basis(model: Model, fixed: Collection[int], correlated: bool) -> Floats:
         sigma = np.sqrt(np.diag(term.flow.covariance))
         basis[term.columns, term.columns] = sigma
         if correlated:
-            free = np.flatnonzero([column not in fixed for column in term.columns.tolist()])
-            correlation = (term.flow.covariance / np.outer(sigma, sigma))[np.ix_(free, free)]
-            block = np.ix_(term.columns[free], term.columns[free])
-            basis[block] = sigma[free, None] * np.linalg.cholesky(correlation)
+            # With the fixed parameters first, the rest of the factor is conditional on them.
+            is_free = np.isin(term.columns, list(fixed), invert=True)
+            order, count = np.argsort(is_free, kind="stable"), np.count_nonzero(~is_free)
+            correlation = (term.flow.covariance / np.outer(sigma, sigma))[np.ix_(order, order)]
+            factor, free = np.linalg.cholesky(correlation)[count:, count:], term.columns[is_free]
+            basis[np.ix_(free, free)] = sigma[is_free, None] * factor
     return basis
 
 
@@ -114,9 +116,10 @@ def _along_basis(
         x = point(step)
         if jac:
             return jac(x) @ basis
-        # Along the parameters themselves, since only there can a step keep clear of the bounds.
-        small = np.maximum(STEP * width, 100 * np.spacing(abs(x)))
-        return optimize.approx_fprime(x, fun, np.where(x + small > upper, -small, small)) @ basis
+        # Differences along a parameter would cross a narrow valley, and so move the minimum.
+        small = max(STEP, 100 * np.max(np.spacing(abs(x)) / np.diag(basis)))
+        clear = np.clip(x, lower + small * width, upper - small * width)
+        return optimize.approx_fprime(0 * x, lambda nudge: fun(clear + basis @ nudge), small)
 
     def in_steps(fixing: dict[str, Any]) -> dict[str, Any]:
         per_step = np.abs(fixing["fun"](x0 + width) - fixing["fun"](x0))

@@ -358,3 +358,27 @@ def test_strong_correlations_cost_few_steps_even_with_a_bound_and_a_fixed_value(
     held = np.linalg.solve(covariance[np.ix_([3, 7], [3, 7])], [0.3, unbounded / 2])
     assert np.asarray(found)[columns] == pytest.approx(covariance[:, [3, 7]] @ held, abs=1e-4)
     assert result.get("nit", 0) < 20
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-10])
+@pytest.mark.parametrize("held", [None, "fixed", "bounded"])
+def test_a_nearly_singular_flow_fits_as_one_shared_parameter(tmp_path, gap, held):
+    names = ["a", "b", "c"]
+    save_gaussian(tmp_path / "nd.nfm", dict.fromkeys(names, (0, 1)), 1 - gap)
+    setting = {"fixed": {"fixed": True, "inits": [0.5]}, "bounded": {"bounds": [[-5, 0.1]]}}
+    settings = [{"name": "b", **setting[held]}] if held else []
+
+    def shifts(name, size):
+        nominal = np.array([50.0, 60.0, 20.0])
+        ends = {"hi_data": [*nominal * (1 + size)], "lo_data": [*nominal * (1 - size)]}
+        return modifier(name, "histosys", ends)
+
+    def best(workspace):
+        model = workspace.model()
+        found = fit(workspace.data(model), model, maxiter=200)
+        return [found[model.config.par_slice(name)][0] for name in ("mu", "b")]
+
+    common = {"settings": settings, "observed": (70, 82, 27)}
+    ours = Workspace(spec(*(shifts(n, 0.04) for n in names), constraint(), **common), tmp_path)
+    shared = pyhf.Workspace(spec(shifts("b", 0.12), **common))
+    assert best(ours) == pytest.approx(best(shared), abs=3e-3)
