@@ -155,6 +155,12 @@ class Parameters:
         way[..., self.is_periodic] -= period * np.round(way[..., self.is_periodic] / period)
         return way
 
+    def unwrapped(self, centre: Floats, points: Floats) -> Floats:
+        """`points` with each angle within half a period of `centre`."""
+        if not self.periodic:
+            return points
+        return np.where(self.is_periodic, centre + self.separation(centre, points), points)
+
     def as_points(self, given: Any, what: str = "the points") -> Floats:
         """An array of shape (D,) or (N, D), from an array or from anything indexed by name."""
         if hasattr(given, "to_dict") and not hasattr(given, "keys"):

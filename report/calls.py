@@ -10,7 +10,6 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
 from nfconstraint.parameters import Parameters, quote_names, suggestion
-from nfconstraint.report.reference import unwrapped
 from nfconstraint.training.calling.faults import MAX_FAILED_MASS
 from nfconstraint.training.calling.pools import open_pool
 from nfconstraint.training.calling.workers import Workers
@@ -33,10 +32,10 @@ class Calls:
         given = target.parameters.subset(ours)
         self.parameters, middle = _with_angles_of(flow, given)
         """With the likelihood's bounds, which need not be the model's."""
-        self.starts = unwrapped(given, middle, target.start[:, ours])
+        self.starts = given.unwrapped(middle, target.start[:, ours])
         self.best_fit = target.best_fit
         if target.best_fit is not None:
-            self.best_fit = unwrapped(given, middle, target.best_fit[ours])
+            self.best_fit = given.unwrapped(middle, target.best_fit[ours])
         known = target.covariance
         self.covariance = None if known is None else known[np.ix_(ours, ours)]
         self.widths = conditional_sigma(flow)

@@ -15,7 +15,7 @@ from nfconstraint.files import PathLike, atomic_path, check_destination
 from nfconstraint.flow import Flow, as_flow
 from nfconstraint.parameters import Parameters
 from nfconstraint.report.calls import Calls, open_calls
-from nfconstraint.report.reference import Reference, unwrapped
+from nfconstraint.report.reference import Reference
 from nfconstraint.report.widened import Widened
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.samples.rows import MAX_NUMBERS
@@ -123,7 +123,7 @@ def metropolis(
     # More walks make larger batches, but each must be long enough to forget its start.
     walks = int(np.clip(steps // (500 * size + 1000), FEWEST_CHAINS, MOST_CHAINS))
     draws = flow.sample(max(2000, 20 * size), rng)
-    spread = np.atleast_2d(np.cov(unwrapped(flow.model.parameters, flow.mode, draws).T))
+    spread = np.atleast_2d(np.cov(flow.model.parameters.unwrapped(flow.mode, draws).T))
     factor, log_scale = np.linalg.cholesky(spread).T, math.log(2.38 / math.sqrt(size))
     with open_calls(flow, likelihood, steps, workers, progress) as calls:
         calls.display.stage("Random-walk Metropolis")

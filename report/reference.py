@@ -51,7 +51,7 @@ class Reference:
         columns = chain.parameters.positions(parameters.names)
         samples = replace(samples, points=samples.points.take(columns, axis=1))
         centre = circular_mean(parameters, samples)
-        samples = replace(samples, points=unwrapped(parameters, centre, samples.points))
+        samples = replace(samples, points=parameters.unwrapped(centre, samples.points))
 
         complaint = convergence.too_few(samples)
         if all(map(is_sorted, samples.runs())):  # as nested sampling leaves them
@@ -91,10 +91,3 @@ def _past_burn_in(samples: Samples) -> NDArray[np.bool_]:
         effective = effective_size(far.points[:, column], far.weights)
         settled |= effective > DWELLING * len(np.unique(far.run))
     return settled
-
-
-def unwrapped(parameters: Parameters, centre: Floats, points: Floats) -> Floats:
-    """`points` with each angle within half a period of `centre`."""
-    if not parameters.periodic:
-        return points
-    return np.where(parameters.is_periodic, centre + parameters.separation(centre, points), points)

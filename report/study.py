@@ -11,7 +11,7 @@ from nfconstraint.report.calls import Calls
 from nfconstraint.report.judging import distrusted
 from nfconstraint.report.modes import Search
 from nfconstraint.report.predictions import Predictor
-from nfconstraint.report.reference import Reference, unwrapped
+from nfconstraint.report.reference import Reference
 from nfconstraint.report.result import Report
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.statistics import Pair
@@ -99,7 +99,7 @@ class Study:
         return list(map(distrusted, checks)) if chain and chain.complaint else checks
 
     def _unwrapped(self, points: Floats) -> Floats:
-        return unwrapped(self._flow.model.parameters, self._flow.mode, points)
+        return self._flow.model.parameters.unwrapped(self._flow.mode, points)
 
     def _pair(self, model: Sample, reference: Sample) -> Pair:
         return Pair(model, reference, [f"'{name}'" for name in self._flow.names])

@@ -47,7 +47,7 @@ class Survey:
         return float(np.median(self.effective))
 
     def unwrapped(self, points: Floats) -> Floats:
-        return _unwrapped(self.parameters, self.centre, points)
+        return self.parameters.unwrapped(self.centre, points)
 
 
 def survey(chain: Chain, burn_in: float | None = None) -> Survey:
@@ -76,7 +76,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     parameters, samples = _without(reasons, parameters, samples)
     notes += _wrapped(parameters, samples)
     centre = circular_mean(parameters, samples)
-    samples = replace(samples, points=_unwrapped(parameters, centre, samples.points))
+    samples = replace(samples, points=parameters.unwrapped(centre, samples.points))
 
     search = burn_in is None and not convergence.too_few(samples)
     if search and not (settled := convergence.past_burn_in(samples)).all():
@@ -165,10 +165,6 @@ def circular_mean(parameters: Parameters, samples: Samples) -> Floats:
     phases = np.exp(1j * frequency * samples.points[:, angles])
     centre[angles] = np.angle(samples.mean(phases)) / frequency
     return parameters.wrap(centre)
-
-
-def _unwrapped(parameters: Parameters, centre: Floats, points: Floats) -> Floats:
-    return centre + parameters.separation(centre, points) if parameters.periodic else points
 
 
 def _within_bounds(parameters: Parameters, samples: Samples) -> Samples:
