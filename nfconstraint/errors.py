@@ -17,6 +17,10 @@ class FormatError(InputError):
     """A file that is not a whole, valid `.nfm` model."""
 
 
+class ChoiceError(InputError):
+    """A file that can be read only once an option has settled what it leaves open."""
+
+
 class TrainingError(NFConstraintError, RuntimeError):
     """Training did not give a model that can be trusted."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nfconstraint.arrays import frozen
-from nfconstraint.errors import InputError
+from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, load
 from nfconstraint.parameters import quote_names, suggestion
@@ -28,9 +28,7 @@ def as_model(source: Flow | PathLike) -> Flow:
         return load(source)
     try:
         return read_covariance(source)
-    except InputError as error:
-        if " --" not in str(error):
-            raise
+    except ChoiceError as error:
         raise InputError(
             f"{error}. A start or a prior takes no options: save it as a .nfm file first"
         ) from None

@@ -8,7 +8,7 @@ import numpy as np
 import nfconstraint
 from nfconstraint.arrays import Floats
 from nfconstraint.document import About
-from nfconstraint.errors import InputError
+from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.flow import Flow
 from nfconstraint.parameters import as_floats, quote_names
 from nfconstraint.prior import ASYMMETRY, SINGULAR
@@ -66,7 +66,7 @@ def _central(matrix: Matrix, selection: Selection, choices: Choices) -> Floats:
             raise InputError(f"{matrix.path} needs {len(matrix.columns)} central values, or one")
         values = dict(zip(matrix.columns, np.resize(central, len(matrix.columns)), strict=True))
     if missing := [name for name in selection.kept if name not in values]:
-        raise InputError(
+        raise ChoiceError(
             f"{matrix.path} has a covariance but no central values for {quote_names(missing, 3)}: "
             "give them, as with --central 1 for weights or --central 0 for shifts"
         )

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from nfconstraint.errors import InputError
+from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.training.readers import roles
 from nfconstraint.training.readers.table import check_width
 
@@ -184,7 +184,7 @@ def _header(
 
     if not named and (rivals := [own for own in candidates if own != best and not is_title(own)]):
         one, other = sorted([rivals[-1].number, best.number])
-        raise InputError(
+        raise ChoiceError(
             f"{path}: lines {one} and {other} could both hold the names of the columns, as a title "
             "or a row of units can; delete one, or give --names"
         )

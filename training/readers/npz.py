@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import InputError
+from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers import roles
@@ -57,7 +57,7 @@ def read_numpy(path: Path, choices: Choices, covariance: bool) -> Table | Matrix
             known = "|".join([WEIGHTS, *roles.VALUES])
             key = key if len(roles.named(columns, known)) == len(columns) else None
         if key is None and len(samples) > 1:
-            raise InputError(f"{path}: choose one of {quote_names(samples)} with --object")
+            raise ChoiceError(f"{path}: choose one of {quote_names(samples)} with --object")
         if key is None:
             choices.refuse(["names"], "arrays that have names: use --rename")
         return _table(path, arrays, key, names)
@@ -93,12 +93,12 @@ def _matrix(
     vectors = _vectors(arrays, arrays[key].shape[0])
     scaled = "error" in vectors and np.allclose(np.diag(arrays[key][...]), 1)
     if NOT_A_COVARIANCE.search(key) and not scaled and choices.object is None:
-        raise InputError(
+        raise ChoiceError(
             f"{path}: by its name {key!r} is no covariance. If it is one, say so with --object"
         )
     centres = roles.named([k for k in arrays if len(arrays[k].shape) == 1], EXTRAS["central"])
     if len(centres) > 1 and (choices.central is None or hasattr(choices.central, "keys")):
-        raise InputError(
+        raise ChoiceError(
             f"{path}: the central values could be {quote_names(centres)}; give --central"
         )
     if isinstance(choices.central, str):

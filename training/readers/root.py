@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import InputError, needs_extra
+from nfconstraint.errors import ChoiceError, InputError, needs_extra
 from nfconstraint.parameters import quote_names
 from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers.roles import assign_roles
@@ -39,7 +39,7 @@ def open_root(path: Path) -> Iterator[Any]:
 def choose(path: Path, kind: str, candidates: Sequence[str]) -> str:
     """The only candidate."""
     if len(candidates) > 1:
-        raise InputError(
+        raise ChoiceError(
             f"{path} has several {kind}: choose one of {quote_names(candidates, 20)} with --object"
         )
     return candidates[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import InputError
+from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.readers.choices import Choices
 from nfconstraint.training.readers.root import choose
@@ -122,10 +122,8 @@ class _Neighbours:
             best = [key for key in best if re.search("name|prior", key.lower())] or best
         if len(best) > 1:
             option = {"names": "--names", "central values": "--central"}.get(role)
-            raise InputError(
-                f"{self._path}: the {role} of {self._key!r} could be {quote_names(best)}"
-                + (f"; give {option}" if option else "")
-            )
+            doubt = f"{self._path}: the {role} of {self._key!r} could be {quote_names(best)}"
+            raise ChoiceError(f"{doubt}; give {option}") if option else InputError(doubt)
         if sizes[best[0]] != self._size:
             raise InputError(
                 f"{self._path}: {best[0]!r} has {sizes[best[0]]} {role}, but {self._key!r} has "

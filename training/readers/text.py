@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import InputError, needs_extra
+from nfconstraint.errors import ChoiceError, InputError, needs_extra
 from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers.layout import COMMENT, NUMBER, Layout, Line, cells
 from nfconstraint.training.readers.table import Stream, Table, given_names
@@ -31,7 +31,7 @@ def read_text(
     """
     path = layout.path
     if names is None and layout.header is None:
-        raise InputError(f"{path}: {no_header(layout)}")
+        raise ChoiceError(f"{path}: {no_header(layout)}")
     header = given_names(layout.header if names is None else names, layout.width, path)
     columns = [name or f"column {i + 1}" for i, name in enumerate(header)]
     rows, notes = _whole_rows(layout, finished)
