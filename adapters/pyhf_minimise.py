@@ -46,15 +46,15 @@ def minimize(
                     max(par_bounds[column][0], lower),
                     min(par_bounds[column][1], upper),
                 )
-        if optimizer.name == "scipy":
-            method = options.get("method", "SLSQP")
+        method = options.get("method", "SLSQP") if optimizer.name == "scipy" else None
+        if method != "SLSQP":
+            problem = objective, data, pdf, list(init_pars), par_bounds, fixed_vals
+            init_pars = _near_minimum(partial(minimize, stock), problem, init_pars, options)
+        if method:
             basis = _basis(pdf, fixed, correlated=method == "SLSQP")
             if options.get("do_stitch"):
                 basis = np.delete(np.delete(basis, list(fixed), axis=0), list(fixed), axis=1)
             options["method"] = partial(_along_basis, method, basis)
-        elif optimizer.name == "minuit":
-            problem = objective, data, pdf, list(init_pars), par_bounds, fixed_vals
-            init_pars = _near_minimum(partial(minimize, stock), problem, init_pars, options)
     return stock(
         optimizer, objective, data, pdf, init_pars, par_bounds, fixed_vals, *args, **options
     )
@@ -63,7 +63,7 @@ def minimize(
 def _near_minimum(
     run: Callable[..., Any], problem: tuple[Any, ...], start: Sequence[float], options: Any
 ) -> list[float]:
-    """A start for MIGRAD, which takes long to learn strong correlations and can stop short."""
+    """A start for the other minimisers, which are slow on strong correlations or stop short."""
     same = {name: options[name] for name in ("do_grad", "do_stitch") if name in options}
     try:
         best = np.asarray(run(pyhf.optimize.scipy_optimizer(), *problem, **same))

@@ -360,9 +360,13 @@ def test_strong_correlations_cost_few_steps_even_with_a_bound_and_a_fixed_value(
     assert result.get("nit", 0) < 20
 
 
-@pytest.mark.parametrize("gap", [1e-7, 1e-10])
-@pytest.mark.parametrize("held", [None, "fixed", "bounded"])
-def test_a_nearly_singular_flow_fits_as_one_shared_parameter(tmp_path, gap, held):
+@pytest.mark.filterwarnings("ignore:.*`disp` and `iprint`")  # pyhf passes the first
+@pytest.mark.parametrize(
+    ("gap", "held", "method"),
+    [(gap, held, "SLSQP") for gap in (1e-7, 1e-10) for held in (None, "fixed", "bounded")]
+    + [(1e-7, None, "L-BFGS-B")],
+)
+def test_a_nearly_singular_flow_fits_as_one_shared_parameter(tmp_path, gap, held, method):
     names = ["a", "b", "c"]
     save_gaussian(tmp_path / "nd.nfm", dict.fromkeys(names, (0, 1)), 1 - gap)
     setting = {"fixed": {"fixed": True, "inits": [0.5]}, "bounded": {"bounds": [[-5, 0.1]]}}
@@ -375,7 +379,7 @@ def test_a_nearly_singular_flow_fits_as_one_shared_parameter(tmp_path, gap, held
 
     def best(workspace):
         model = workspace.model()
-        found = fit(workspace.data(model), model, maxiter=200)
+        found = fit(workspace.data(model), model, maxiter=200, method=method)
         return [found[model.config.par_slice(name)][0] for name in ("mu", "b")]
 
     common = {"settings": settings, "observed": (70, 82, 27)}

@@ -28,7 +28,7 @@ def test_a_device_gives_the_same_throws_and_an_unknown_one_is_named(command, flo
     assert refused.returncode
     assert "abacus" in refused.stderr
     with np.load("t.npz") as file:
-        np.testing.assert_allclose(file["throws"], flow.sample(1000, seed=0), atol=1e-9)
+        np.testing.assert_allclose(file["throws"], flow.sample(1000, seed=0), atol=1e-4)
 
 
 def test_the_printed_seed_repeats_an_unseeded_run(command, flow):

@@ -12,6 +12,7 @@ import numpy as np
 
 from nfconstraint import training
 
+LATE_CALL = 500
 OPTIONS = {"max_calls": 1000, "seed": 1, "progress": False}
 
 
@@ -47,6 +48,9 @@ if __name__ == "__main__":
     def interrupt(number):
         if number == chosen:
             (Path(folder) / "worker").write_text(str(os.getpid()))
+            # On a busy machine, the worker gets this far while the first steps still compile.
+            while chosen > LATE_CALL and not Path(folder, "run", "state.safetensors").exists():
+                time.sleep(0.1)
             time.sleep(0.2)
             os.kill(trainer, signal_number)
             time.sleep(600)
@@ -55,4 +59,5 @@ if __name__ == "__main__":
     from nfconstraint.training.calling import dispatch
 
     run.SAVE_SECONDS, dispatch.MAX_TASK = 0.0, 4
-    training.train(logged_target(folder, interrupt), workers=1, run_dir=f"{folder}/run", **OPTIONS)
+    target = logged_target(folder, interrupt)
+    training.train(target, workers=1, run_dir=f"{folder}/run", call_timeout=300, **OPTIONS)

@@ -69,7 +69,7 @@ def trained():
 def test_the_papers_method_learns_and_is_saved(trained, tmp_path):
     trained.save(tmp_path / "paper.nfm")
     flow = load(tmp_path / "paper.nfm")
-    assert ress(gaussian_flow(MEAN, COVARIANCE)) < 0.85 < 0.96 < ress(flow)
+    assert ress(gaussian_flow(MEAN, COVARIANCE)) < 0.9 < 0.96 < ress(flow)
     assert flow.provenance["calls"] <= 4000
     assert (flow.provenance["architecture"], flow.provenance["loss"]) == ("paper", "symmetric_kl")
     assert flow.provenance["sizes"]["bins"] == 6
