@@ -4,6 +4,7 @@ Usage: python logged_job.py FOLDER CALL SIGNAL
 """
 
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,6 @@ import numpy as np
 
 from nfconstraint import training
 
-LATE_CALL = 500
 OPTIONS = {"max_calls": 1000, "seed": 1, "progress": False}
 
 
@@ -48,9 +48,6 @@ if __name__ == "__main__":
     def interrupt(number):
         if number == chosen:
             (Path(folder) / "worker").write_text(str(os.getpid()))
-            # On a busy machine, the worker gets this far while the first steps still compile.
-            while chosen > LATE_CALL and not Path(folder, "run", "state.safetensors").exists():
-                time.sleep(0.1)
             time.sleep(0.2)
             os.kill(trainer, signal_number)
             time.sleep(600)
@@ -58,6 +55,7 @@ if __name__ == "__main__":
     from nfconstraint.training import run
     from nfconstraint.training.calling import dispatch
 
+    # A shell starts a background job with Ctrl-C ignored, and this process would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     run.SAVE_SECONDS, dispatch.MAX_TASK = 0.0, 4
-    target = logged_target(folder, interrupt)
-    training.train(target, workers=1, run_dir=f"{folder}/run", call_timeout=300, **OPTIONS)
+    training.train(logged_target(folder, interrupt), workers=1, run_dir=f"{folder}/run", **OPTIONS)
