@@ -159,7 +159,8 @@ class Parameters:
         """`points` with each angle within half a period of `centre`."""
         if not self.periodic:
             return points
-        return np.where(self.is_periodic, centre + self.separation(centre, points), points)
+        turns = np.round((points - centre) / np.where(self.is_periodic, self.period, np.inf))
+        return points - turns * self.period
 
     def as_points(self, given: Any, what: str = "the points") -> Floats:
         """An array of shape (D,) or (N, D), from an array or from anything indexed by name."""

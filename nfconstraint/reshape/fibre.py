@@ -8,7 +8,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.reshape.cost import Cost
 from nfconstraint.reshape.minimise import Minima, minimise, same_minimum
 from nfconstraint.reshape.part import Part
-from nfconstraint.reshape.ranges import bounded, nearest_image
+from nfconstraint.reshape.ranges import bounded
 from nfconstraint.sampling import BLOCK_ROWS
 
 ANCHORS = 12
@@ -41,7 +41,7 @@ class Fibre:
         anchors = self.anchors[:, None]
         points = np.repeat(anchors, len(values), axis=1)
         points[..., self.given] = values
-        offsets = nearest_image(self.parameters, points, anchors) - anchors
+        offsets = self.parameters.unwrapped(anchors, points) - anchors
         points[..., self.free] += offsets[..., self.given] @ self.slope
         return points
 
@@ -65,7 +65,7 @@ def _moments(part: Part, draws: int, rng: np.random.Generator) -> tuple[Floats, 
     centre = part.density.from_base(np.zeros((1, size)))[0]
     first, second = np.zeros(size), np.zeros((size, size))
     for _ in range(blocks):
-        offsets = nearest_image(part.parameters, part.draws(BLOCK_ROWS, rng), centre) - centre
+        offsets = part.parameters.unwrapped(centre, part.draws(BLOCK_ROWS, rng)) - centre
         first += offsets.mean(axis=0) / blocks
         second += offsets.T @ offsets / (blocks * BLOCK_ROWS)
     return centre + first, second - np.outer(first, first)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from nfconstraint.arrays import Floats
 from nfconstraint.parameters import Parameters
 from nfconstraint.reshape.cost import Cost
-from nfconstraint.reshape.ranges import nearest_image
 
 MAX_STEPS = 400
 MEMORY = 8
@@ -74,7 +73,7 @@ def same_minimum(
 ) -> NDArray[np.bool_]:
     """Which minima along the first axis are as deep as that in `row`, with no ridge between."""
     point, value = found.points[row], found.values[row]
-    between = (nearest_image(parameters, found.points, point) + point) / 2
+    between = (parameters.unwrapped(point, found.points) + point) / 2
     return (abs(found.values - value) < tolerance) & (cost(between)[0] < value + tolerance)
 
 

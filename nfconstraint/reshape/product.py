@@ -13,7 +13,6 @@ from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
 from nfconstraint.reshape import gaussian, reach
 from nfconstraint.reshape.fence import Fence
-from nfconstraint.reshape.ranges import nearest_image
 
 # If less than this share of a direction's curvature survives a division, it is rounding.
 CANCELLED = 1e-6
@@ -42,7 +41,7 @@ class Quadratic(NamedTuple):
         for sign, factor in [(1, f) for f in times] + [(-1, f) for f in over]:
             at, mean = parameters.positions(factor.names), centre.copy()
             mean[at] = factor.mean
-            offset = (centre - nearest_image(parameters, mean, centre))[at]
+            offset = (centre - parameters.unwrapped(centre, mean))[at]
             slope[at] += sign * factor.precision @ offset
             hessian[np.ix_(at, at)] += sign * factor.precision
         return cls(parameters, centre, slope, hessian)

@@ -17,9 +17,3 @@ def limits(parameters: Parameters) -> Floats:
 
 def bounded(parameters: Parameters) -> list[int]:
     return np.flatnonzero(np.isfinite(limits(parameters)).any(axis=0)).tolist()
-
-
-def nearest_image(parameters: Parameters, points: Floats, centre: Floats) -> Floats:
-    """`points` with each angle moved by whole periods to lie nearest to that of `centre`."""
-    turns = np.round((points - centre) / np.where(parameters.is_periodic, parameters.period, 1.0))
-    return points - turns * parameters.period

@@ -35,7 +35,7 @@ def gaussian_bounds_matter(
     if not gaussian.covariance[np.ix_(bounded, kept)].any():
         return False
     given = gaussian.marginal(gaussian.names[i] for i in kept)
-    mode = ranges.nearest_image(model.parameters, model.mode, gaussian.mean)
+    mode = model.parameters.unwrapped(gaussian.mean, model.mode)
     offset = mode[list(kept)] - given.mean
     centre = gaussian.mean + gaussian.covariance[:, kept] @ given.precision @ offset
     distance = (np.array([centre - lower, upper - centre]) / gaussian.sigma)[:, bounded]

@@ -13,7 +13,6 @@ from nfconstraint.model import Model
 from nfconstraint.parameters import as_floats
 from nfconstraint.reshape import gaussian, history, reach
 from nfconstraint.reshape.part import join, split
-from nfconstraint.reshape.ranges import nearest_image
 from nfconstraint.reshape.restrict import restrict
 
 
@@ -65,7 +64,7 @@ def condition(model: Model, values: Mapping[str, float], min_ress: float) -> Mod
     point[at] = list(fixed.values())
     normal = gaussian.recognise(model)
     if normal and reach.angles_are_narrow(normal.marginal(fixed), model.parameters):
-        image = nearest_image(model.parameters, point, normal.mean)[at]
+        image = model.parameters.unwrapped(normal.mean, point)[at]
         left = normal.condition(dict(zip(fixed, image, strict=True)))
         result = gaussian.build(left, model.parameters.subset(kept))
     else:
