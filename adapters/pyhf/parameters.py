@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyhf
 
-from nfconstraint.adapters.pyhf_spec import Constraint
+from nfconstraint.adapters.pyhf.specification import Constraint
 from nfconstraint.errors import InputError
 
 THROWS = 1024

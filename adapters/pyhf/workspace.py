@@ -1,25 +1,19 @@
-"""The `nfconstraint` modifier for pyhf: a `Workspace` and a `Model` that know it."""
+"""A pyhf workspace that keeps its flow constraints through every change, or refuses it."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from nfconstraint.errors import InputError, needs_extra
+import jsonpatch
+import pyhf
 
-with needs_extra("pyhf"):
-    import jsonpatch
-    import pyhf
-
-from nfconstraint.adapters import pyhf_fixes, pyhf_spec
-from nfconstraint.adapters.pyhf_model import Model
-from nfconstraint.adapters.pyhf_names import set_name
-from nfconstraint.adapters.pyhf_spec import TYPE, Spec
+from nfconstraint.adapters.pyhf import specification
+from nfconstraint.adapters.pyhf.model import Model
+from nfconstraint.adapters.pyhf.names import set_name
+from nfconstraint.adapters.pyhf.specification import TYPE, Spec
+from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.parameters import quote_names
-
-__all__ = ["Model", "Workspace"]
-
-pyhf_fixes.install()
 
 
 class Workspace(pyhf.Workspace):
@@ -35,7 +29,7 @@ class Workspace(pyhf.Workspace):
         self, spec: Spec, base_dir: PathLike | None = None, validate: bool = True, **options: Any
     ) -> None:
         if validate:
-            pyhf_spec.validate(
+            specification.validate(
                 spec, options.get("schema", "workspace.json"), options.get("version")
             )
         super().__init__(spec, validate=False, **options)
@@ -59,7 +53,7 @@ class Workspace(pyhf.Workspace):
     def _prune_and_rename(self, **changes: Any) -> Self:
         """pyhf's `prune` and `rename` end here. It does the work, without our modifiers."""
         ours = _constraints(self)
-        plain = pyhf.Workspace(pyhf_spec.without_modifiers(self), validate=False)
+        plain = pyhf.Workspace(specification.without_modifiers(self), validate=False)
         only_ours = ours - {name for name, _ in plain.modifiers}
         pruned = list(changes.pop("prune_modifiers", ()))
         types = list(changes.pop("prune_modifier_types", ()))
@@ -73,7 +67,7 @@ class Workspace(pyhf.Workspace):
         )
         kept = set() if TYPE in types else ours - set(pruned)
         samples = {(c["name"], s["name"]): s for c in spec["channels"] for s in c["samples"]}
-        for channel, sample, index, modifier in pyhf_spec.modifiers(self):
+        for channel, sample, index, modifier in specification.modifiers(self):
             place = (
                 changes.get("rename_channels", {}).get(channel["name"], channel["name"]),
                 changes.get("rename_samples", {}).get(sample["name"], sample["name"]),
@@ -89,7 +83,7 @@ class Workspace(pyhf.Workspace):
         leaving = {old for old, new in renamed.items() if old != new} & modifiers
         if not leaving:
             return
-        for constraint in pyhf_spec.constraints(pyhf_spec.anchored(self, self.base_dir)):
+        for constraint in specification.constraints(specification.anchored(self, self.base_dir)):
             names = constraint.flow.names
             if lost := leaving & {*names, *map(set_name, names)}:
                 raise InputError(
@@ -104,7 +98,7 @@ class Workspace(pyhf.Workspace):
         """As in pyhf. A constraint that both sides hold under one name counts once."""
         folders = {_folder(side) for side in (left, right) if _constraints(side)}
         if len(folders) > 1:
-            left, right = (pyhf_spec.anchored(side, _folder(side)) for side in (left, right))
+            left, right = (specification.anchored(side, _folder(side)) for side in (left, right))
         combined = super().combine(left, right, join, merge_channels)
         _refuse_losses(f"the join {join!r}", _constraints(left) | _constraints(right), combined)
         combined.base_dir = folders.pop() if len(folders) == 1 else _folder(left)
@@ -134,7 +128,7 @@ def _folder(spec: Spec) -> Path:
 
 
 def _constraints(spec: Spec) -> set[str]:
-    return {found.modifier["name"] for found in pyhf_spec.modifiers(spec)}
+    return {found.modifier["name"] for found in specification.modifiers(spec)}
 
 
 def _refuse_losses(cause: str, expected: set[str], result: Spec) -> None:

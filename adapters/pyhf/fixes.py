@@ -10,7 +10,7 @@ from pyhf.infer.intervals import upper_limits
 from pyhf.optimize.mixins import OptimizerMixin
 from scipy import optimize
 
-from nfconstraint.adapters import pyhf_cabinetry, pyhf_minimise
+from nfconstraint.adapters.pyhf import cabinetry, minimise
 from nfconstraint.arrays import Array, namespace
 
 
@@ -25,10 +25,10 @@ def install() -> None:
 
     @wraps(stock)
     def minimize(*args: Any, **options: Any) -> Any:
-        return pyhf_minimise.minimize(stock, *args, **options)
+        return minimise.minimize(stock, *args, **options)
 
     OptimizerMixin.minimize = minimize
-    pyhf_cabinetry.install()
+    cabinetry.install()
 
 
 def _mend_backend() -> None:

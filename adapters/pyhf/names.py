@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from nfconstraint.adapters.lookalikes import lookalikes
-from nfconstraint.adapters.pyhf_spec import Constraint
+from nfconstraint.adapters.pyhf.specification import Constraint
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names, suggestion
 

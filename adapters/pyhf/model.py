@@ -7,8 +7,8 @@ import numpy as np
 import pyhf
 from pyhf.tensor.common import _tensorviewer_from_sizes
 
-from nfconstraint.adapters import pyhf_bins, pyhf_names, pyhf_parameters, pyhf_spec
-from nfconstraint.adapters.pyhf_terms import Terms
+from nfconstraint.adapters.pyhf import bins, names, parameters, specification
+from nfconstraint.adapters.pyhf.terms import Terms
 from nfconstraint.arrays import Floats
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow
@@ -35,8 +35,8 @@ class Model(pyhf.Model):
 
     def __init__(
         self,
-        spec: pyhf_spec.Spec,
-        modifier_set: pyhf_bins.ModifierSet | None = None,
+        spec: specification.Spec,
+        modifier_set: bins.ModifierSet | None = None,
         batch_size: int | None = None,
         validate: bool = True,
         *,
@@ -44,21 +44,23 @@ class Model(pyhf.Model):
         **options: Any,
     ) -> None:
         if validate:
-            pyhf_spec.validate(spec, options.get("schema", "model.json"), options.get("version"))
-        spec = pyhf_spec.anchored(spec, Path(base_dir).expanduser())
-        constraints = pyhf_spec.constraints(spec)
+            specification.validate(
+                spec, options.get("schema", "model.json"), options.get("version")
+            )
+        spec = specification.anchored(spec, Path(base_dir).expanduser())
+        constraints = specification.constraints(spec)
         self.flows = {constraint.name: constraint.flow for constraint in constraints}
         if not constraints:
             super().__init__(spec, modifier_set, batch_size, validate=False, **options)
             return
-        covered = {k: v for c in constraints for k, v in pyhf_parameters.describe(c).items()}
+        covered = {k: v for c in constraints for k, v in parameters.describe(c).items()}
         modifier_set = modifier_set or pyhf.modifiers.histfactory_set
-        modifier_set = pyhf_bins.extended(modifier_set, constraints, covered)
+        modifier_set = bins.extended(modifier_set, constraints, covered)
         super().__init__(spec, modifier_set, batch_size, validate=False, **options)
         config = self.config
         settings = {entry["name"]: entry for entry in spec.get("parameters", ())}
-        pyhf_names.check_settings(settings, config.par_map, covered)
-        places = pyhf_parameters.cover(config, covered, settings)
+        names.check_settings(settings, config.par_map, covered)
+        places = parameters.cover(config, covered, settings)
         self.constraint_model = Terms(config, batch_size, list(self.flows.values()), places)
         sizes = [config.nmaindata, config.nauxdata]
         self.fullpdf_tv = _tensorviewer_from_sizes(sizes, ["main", "aux"], batch_size)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyhf
 
-from nfconstraint.adapters.pyhf_names import check_links
-from nfconstraint.adapters.pyhf_parameters import Covered
-from nfconstraint.adapters.pyhf_spec import TYPE, Constraint
+from nfconstraint.adapters.pyhf.names import check_links
+from nfconstraint.adapters.pyhf.parameters import Covered
+from nfconstraint.adapters.pyhf.specification import TYPE, Constraint
 from nfconstraint.arrays import Array
 
 ModifierSet = Mapping[str, tuple[Callable[..., Any], Callable[..., Any]]]
@@ -52,7 +52,7 @@ class Builder:
             check_links(constraint, own, self._covered)
         for name, covered in self._covered.items():
             if name not in own:
-                # `pyhf_parameters.cover` constrains it, with the workspace's own parameters.
+                # `parameters.cover` constrains it, with the workspace's own parameters.
                 self.required_parsets[name] = [
                     {
                         "paramset_type": "unconstrained",

@@ -8,7 +8,7 @@ import numpy as np
 import pyhf
 from scipy import optimize
 
-from nfconstraint.adapters.pyhf_model import Model
+from nfconstraint.adapters.pyhf.model import Model
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 

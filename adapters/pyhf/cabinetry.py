@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nfconstraint.adapters.pyhf_model import Model
+from nfconstraint.adapters.pyhf.model import Model
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names
