@@ -1,9 +1,11 @@
 """Samples as the readers give them and as `fit_samples` takes them: a description and a stream."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters, as_floats
+from nfconstraint.sampling import checked_count
 
 NUMBERS_IN_A_PIECE = 2_000_000
 
@@ -47,6 +50,20 @@ class Run:
     burn_in: int | None = None
     """The leading rows that the file calls burn-in, if it says. The stream includes them."""
 
+    def with_burn_in(self, burn_in: float | None) -> "Run":
+        """With the user's burn-in, a fraction or a number of rows, in place of the file's."""
+        if burn_in is None:
+            return self
+        if isinstance(burn_in, Real) and 0 < burn_in < 1:
+            rows = round(burn_in * self.rows)
+        else:
+            rows = checked_count(burn_in, "the burn-in, unless it is a fraction below 1,")
+        if rows >= self.rows:
+            raise InputError(
+                f"a burn-in of {rows:,} leaves none of the {self.rows:,} rows of {self.label}"
+            )
+        return replace(self, burn_in=rows)
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -59,8 +76,6 @@ class Chain:
     """Sentences for the user: what was left out and why, and which columns have a role."""
     dropped: tuple[str, ...] = ()
     """Columns that the user left out. If they were sampled, the values depend on them."""
-    ensemble: bool = False
-    """Whether the runs are walkers that move one another, and so are not independent."""
     source: str = "samples"
 
     @property
@@ -100,8 +115,8 @@ class Chain:
     @classmethod
     def from_arrays(
         cls,
-        points: ArrayLike,
-        names: Iterable[str],
+        points: Any,
+        names: Iterable[str] | None,
         weights: ArrayLike | None = None,
         log_likelihood: ArrayLike | None = None,
         lower: Any = None,
@@ -109,7 +124,11 @@ class Chain:
         periodic: Iterable[str] = (),
     ) -> "Chain":
         """`points` is (steps, D), (chains, steps, D) or a table indexed by name."""
-        parameters = Parameters(names, lower, upper, periodic)
+        if isinstance(points, str | os.PathLike):
+            raise InputError(f"expected samples, not {points!r:.80}: read_chain opens a file")
+        if names is None and not hasattr(points, "keys"):
+            raise InputError("give names=, one for each column of the points")
+        parameters = Parameters(points.keys() if names is None else names, lower, upper, periodic)
         by_name = hasattr(points, "keys") or getattr(getattr(points, "dtype", 0), "names", None)
         array = parameters.as_points(points) if by_name else as_floats(points, "the points")
         if array.ndim == 1 and len(parameters) == 1:
@@ -121,6 +140,12 @@ class Chain:
             )
         if not array.size:
             raise InputError("there are no points")
+        if array.ndim == 3 and _steps_come_first(array):
+            raise InputError(
+                f"the points of shape {array.shape} follow one another along the first axis, as "
+                "emcee's do, but must be (chains, steps, D): use swapaxes(0, 1) on them, and on "
+                "their weights and values"
+            )
         shape = array.shape[:-1]
         counts = _per_point(np.ones(shape) if weights is None else weights, shape, "weights")
         values = None
@@ -136,6 +161,16 @@ class Chain:
             for i, rows in enumerate(stack)
         )
         return cls(parameters, runs, Values.ABSENT if values is None else Values.LOG_LIKELIHOOD)
+
+
+def _steps_come_first(array: Floats) -> bool:
+    """Neighbouring steps resemble each other, while neighbouring chains have no reason to."""
+    if not len(array) > array.shape[1] > 1:
+        return False
+    some = array[-1000:, :100, :8]
+    with np.errstate(all="ignore"):  # infinities are refused later, with their row
+        first, second = (abs(np.diff(some, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1))
+    return 2 * int((first < 0.8 * second).sum()) > some.shape[2] and some[:, :, 0].size > 500
 
 
 def _per_point(given: ArrayLike, shape: tuple[int, ...], what: str) -> Floats:

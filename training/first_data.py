@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import special, stats
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
@@ -12,6 +12,7 @@ from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.proposals import Batch, Kind
 from nfconstraint.training.search.curvature import Peak
+from nfconstraint.training.validation import peak_gaussian
 
 ROWS = 5000
 LEAST_SHARE_INSIDE = 0.002
@@ -25,11 +26,10 @@ def gaussian_batches(
     workers: Workers, peak: Peak, count: int, rng: np.random.Generator
 ) -> Iterator[Batch]:
     """`count` throws inside the bounds, and within half a period of the best fit."""
-    parameters, factor = workers.parameters, _factor(peak)
+    parameters, gaussian = workers.parameters, peak_gaussian(peak)
     reach = np.where(parameters.is_periodic, parameters.period / 2, np.inf)
     while count:
-        base = rng.standard_normal((ROWS, len(factor)))
-        offsets = base @ factor.T
+        offsets = gaussian.cov_object.colorize(rng.standard_normal((ROWS, len(parameters))))
         inside = parameters.contains(peak.point + offsets) & (abs(offsets) < reach).all(axis=1)
         if inside.mean() < LEAST_SHARE_INSIDE:
             raise InputError(
@@ -37,7 +37,7 @@ def gaussian_batches(
             )
         rows = np.flatnonzero(inside)[:count]
         batch = _evaluated(workers, peak.point + offsets[rows])
-        yield _drawn_from(batch, _log_gaussian(base[rows], factor) - np.log(inside.mean()))
+        yield _drawn_from(batch, gaussian.logpdf(offsets)[rows] - np.log(inside.mean()))
         count -= len(rows)
 
 
@@ -47,19 +47,18 @@ def chain_batch(workers: Workers, peak: Peak, points: Floats) -> Batch:
     Here g is the post-fit Gaussian, cut down to its core so that the ratio has no tail. An error
     in Z only changes how much these points count.
     """
-    batch, factor = _evaluated(workers, points), _factor(peak)
+    batch, gaussian = _evaluated(workers, points), peak_gaussian(peak)
     if (usable := np.isfinite(batch.log_likelihood)).mean() < 0.5:
         raise InputError(
             f"the likelihood is zero or NaN at {1 - usable.mean():.0%} of the first dataset's "
             "points, so they are not a chain of it"
         )
     offsets = workers.parameters.separation(peak.point, points[usable])
-    base = linalg.solve_triangular(factor, offsets.T, lower=True).T
-    distances = (base**2).sum(axis=1)
+    distances = (gaussian.cov_object.whiten(offsets) ** 2).sum(axis=1)
     radius = max(np.quantile(distances, CORE), 1.0)
-    log_ratios = _log_gaussian(base, factor) - batch.log_likelihood[usable]
-    log_mean = special.logsumexp(log_ratios[distances <= radius]) - np.log(len(base))
-    log_evidence = stats.chi2.logcdf(radius, len(factor)) - log_mean
+    log_ratios = gaussian.logpdf(offsets) - batch.log_likelihood[usable]
+    log_mean = special.logsumexp(log_ratios[distances <= radius]) - np.log(len(offsets))
+    log_evidence = stats.chi2.logcdf(radius, len(peak.point)) - log_mean
     # A point where the likelihood failed stands for a proposal so dense that it has no weight.
     return _drawn_from(batch, np.where(usable, batch.log_likelihood - log_evidence, 1e30))
 
@@ -86,14 +85,6 @@ def _after_burn_in(chain: Chain) -> Iterator[tuple[Floats, Floats]]:
         for points, weights, _ in chain.pieces(run):
             yield points[skip:], weights[skip:]
             skip = max(0, skip - len(points))
-
-
-def _factor(peak: Peak) -> Floats:
-    return peak.sigma[:, None] * np.linalg.cholesky(peak.correlation)
-
-
-def _log_gaussian(base: Floats, factor: Floats) -> Floats:
-    return stats.norm.logpdf(base).sum(axis=1) - np.log(np.diag(factor)).sum()
 
 
 def _evaluated(workers: Workers, points: Floats) -> Batch:

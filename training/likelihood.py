@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,18 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.parameters import Parameters
+
+FACTORS = {"log_likelihood": 1.0, "nll": -1.0, "chi2": -0.5}
+"""What turns a value into ln L, by the keyword under which the user gives it."""
+CONVENTIONS = {
+    1.0: "ln L",
+    -1.0: "-ln L",
+    -0.5: "-2 ln L",
+    0.5: "2 ln L",
+    2.0: "ln L / 2",
+    -2.0: "-ln L / 2",
+}
+"""What a value is called, by its factor."""
 
 
 class LikelihoodRaisedError(TrainingError):
@@ -50,10 +63,13 @@ class Likelihood:
         if not (self.vectorized and callable(self.gradient)):
             return self
         batch = np.tile(point, (3 if len(point) == 2 else 2, 1))
-        try:
-            fits = np.shape(self.gradient(batch)) == batch.shape
-        except Exception:
-            fits = False
+        fits = False
+        with suppress(Exception):
+            together = np.array(self.gradient(batch))
+            fits = together.shape == batch.shape
+            # One that sums over its argument gives a batch the right shape and wrong numbers.
+            alone = np.asarray(self.gradient(point.copy()))
+            fits = fits and np.allclose(together, alone, atol=1e-3 * abs(alone).max() + 1e-6)
         return replace(self, gradient_vectorized=fits)
 
     def __call__(self, points: Floats, gradients: bool = False) -> Evaluation:

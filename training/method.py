@@ -1,6 +1,5 @@
 """The choices that make up a way to train: the architecture, the loss and the first dataset."""
 
-import os
 from collections.abc import Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -111,10 +110,5 @@ def _checked_first_data(given: Any, parameters: Parameters) -> int | Floats:
     """A number of Gaussian throws, or a chain's points."""
     if given is None or isinstance(given, Real):
         return 0 if given is None else checked_count(given, "first_data")
-    if isinstance(given, str | os.PathLike):
-        raise InputError(
-            f"first_data must be a number of throws, a chain or its points, not {given!r:.80}. "
-            "read_chain opens a file"
-        )
     chain = given if isinstance(given, Chain) else Chain.from_arrays(given, parameters.names)
     return chain_points(chain, parameters)

@@ -14,13 +14,13 @@ from nfconstraint.errors import InputError, NFConstraintError, TrainingError
 from nfconstraint.files import PathLike
 from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Gaussian
-from nfconstraint.training import sources
-from nfconstraint.training.likelihood import Likelihood
-from nfconstraint.training.program import Program
+from nfconstraint.training.likelihood import FACTORS, Likelihood
+from nfconstraint.training.sources.gundam import gundam_arguments
+from nfconstraint.training.sources.minuit import minuit_arguments
+from nfconstraint.training.sources.program import Program
+from nfconstraint.training.sources.pyhf import pyhf_arguments
 
 Function = Callable[[Floats], Any]
-
-_TO_LOG_LIKELIHOOD = {"nll": -1.0, "chi2": -0.5, "log_likelihood": 1.0}
 
 
 class Target:
@@ -74,7 +74,7 @@ class Target:
 
         self.parameters = parameters = Parameters(names, lower, upper, periodic)
         self.likelihood = Likelihood(
-            parameters, function, _TO_LOG_LIKELIHOOD[convention], gradient or False, vectorized
+            parameters, function, FACTORS[convention], gradient or False, vectorized
         )
         self.start = self._rows(*((best_fit, "best_fit") if start is None else (start, "start")))
         self.best_fit = self.covariance = self.nonlinear = None
@@ -109,7 +109,7 @@ class Target:
         Its limits, `errordef` and gradient are used, and so is its result if it has a valid one.
         `options` are further arguments of `Target`, such as `periodic`.
         """
-        return cls(**_amended(sources.minuit_arguments(minuit), options))
+        return cls(**_amended(minuit_arguments(minuit), options))
 
     @classmethod
     def from_pyhf(
@@ -125,7 +125,7 @@ class Target:
         Gradients come from JAX. `modifier_settings` are pyhf's, such as interpolation codes.
         `options` are further arguments of `Target`.
         """
-        arguments = sources.pyhf_arguments(workspace, measurement, modifier_settings)
+        arguments = pyhf_arguments(workspace, measurement, modifier_settings)
         return cls(**_amended(arguments, options))
 
     @classmethod
@@ -137,7 +137,7 @@ class Target:
         pickled, so give `train` a function that calls this. `options` are further arguments of
         `Target`, such as `lower` and `upper`.
         """
-        return cls(**sources.gundam_arguments(sampler) | options)
+        return cls(**gundam_arguments(sampler) | options)
 
     @classmethod
     def from_program(
@@ -156,7 +156,7 @@ class Target:
             gradient: Whether the gradient of that follows on the same line.
             options: Further arguments of `Target`: at least `names` and `start`.
         """
-        if returns not in _TO_LOG_LIKELIHOOD:
+        if returns not in FACTORS:
             raise InputError(f"returns must be 'nll', 'chi2' or 'log_likelihood', not {returns!r}")
         options[returns] = Program(command, bool(gradient))
         return cls(**options, gradient=bool(gradient), vectorized=False)

@@ -1,6 +1,7 @@
 """The verdict on a model, from draws that it was never fitted to."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -127,16 +128,17 @@ def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
     )
 
 
+def peak_gaussian(peak: Peak) -> Any:
+    """The post-fit Gaussian, as SciPy's distribution of the offsets from the peak."""
+    factor = np.linalg.cholesky(peak.covariance)  # SciPy's own would refuse unlike units
+    return stats.multivariate_normal(cov=stats.Covariance.from_cholesky(factor))
+
+
 def _gaussian_ress(
     model: Model, points: Floats, log_q: Floats, weights: Floats, peak: Peak
 ) -> float:
     """From the model's draws, which reach the places that the Gaussian's own would miss."""
-    factor = np.linalg.cholesky(peak.correlation)
-    pulls = np.linalg.solve(
-        factor, (model.parameters.separation(peak.point, points) / peak.sigma).T
-    )
-    volume = np.log(np.sqrt(2 * np.pi) * peak.sigma * np.diag(factor)).sum()
-    log_gaussian = -0.5 * (pulls**2).sum(axis=0) - volume
+    log_gaussian = peak_gaussian(peak).logpdf(model.parameters.separation(peak.point, points))
     log_sum = special.logsumexp(log_q - log_gaussian, b=weights**2)
     return float(min(1.0, np.exp(np.log(len(points)) - log_sum)))
 

@@ -47,11 +47,13 @@ def test_value_and_gradient_from_one_function(vectorized):
     np.testing.assert_allclose(evaluate(target).gradient, -POINTS)
 
 
-def test_a_one_point_gradient_beside_a_vectorized_function():
-    def gradient(x):
-        return np.array([x[0], x[1]])
-
-    target = Target(nll=half_square, gradient=gradient, names=NAMES, start=[0, 0], vectorized=True)
+@pytest.mark.parametrize(
+    "gradient",
+    [lambda x: np.array([x[0], x[1]]), lambda x: x - x.sum() + x[..., :1] + x[..., 1:]],
+    ids=["another shape", "the same shape"],
+)
+def test_a_one_point_gradient_beside_a_vectorized_function(gradient):
+    target = Target(nll=half_square, gradient=gradient, names=NAMES, start=[1, 2], vectorized=True)
     np.testing.assert_allclose(evaluate(target, POINTS[:2]).gradient, -POINTS[:2])
 
 

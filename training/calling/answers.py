@@ -10,8 +10,8 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.training.likelihood import Likelihood, LikelihoodRaisedError
-from nfconstraint.training.program import ProgramEndedError
 from nfconstraint.training.rows import Status
+from nfconstraint.training.sources.program import ProgramEndedError
 
 NEIGHBOUR_STEP = 0.02
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from nfconstraint.errors import NFConstraintError, TrainingError
 from nfconstraint.training.calling.answers import Errand, Failure, Identity, Report, Task
-from nfconstraint.training.program import describe_end
 from nfconstraint.training.rows import Status
+from nfconstraint.training.sources.program import describe_end
 from nfconstraint.training.target import Target
 
 LOAD_ATTEMPTS = 3

@@ -14,7 +14,7 @@ from nfconstraint.sampling import checked_count
 from nfconstraint.training.calling.answers import Errand, Report, Task, answer
 from nfconstraint.training.calling.crew import Crew
 from nfconstraint.training.likelihood import Likelihood
-from nfconstraint.training.program import Program
+from nfconstraint.training.sources.program import Program
 from nfconstraint.training.target import Source, Target, built
 
 Interrupted = Callable[[str], None]

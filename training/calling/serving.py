@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.training.calling.answers import Identity, Task, answer
-from nfconstraint.training.program import Program
+from nfconstraint.training.sources.program import Program
 from nfconstraint.training.target import built
 
 

@@ -48,6 +48,12 @@ class Choices:
     burn_in: float | None = None
     central: float | Sequence[float] | Mapping[str, float] | str | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.names, str):
+            raise InputError(f"names must be a list of names, not the single string {self.names!r}")
+        if self.names is not None:
+            object.__setattr__(self, "names", list(map(str, self.names)))
+
     def refuse(self, options: Iterable[str], what: str) -> None:
         for option in options:
             if getattr(self, option) is not None:
@@ -66,7 +72,8 @@ class Selection:
         self.kept = [name for name in picked if name not in self.refused]
         if not self.kept:
             raise InputError(f"no parameter of {contents.path} is left. {' '.join(self._aside())}")
-        self.dropped = sorted(set(self._usual) - set(self.kept), key=contents.columns.index)
+        kept = set(self.kept)
+        self.dropped = [name for name in self._usual if name not in kept]
         self._renamed = {
             old: _substitute(pattern, new, old)
             for pattern, new in choices.rename.items()

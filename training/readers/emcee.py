@@ -32,12 +32,10 @@ def read_emcee(path: Path, group: Any, names: Sequence[str] | None) -> Table:
         streams=streams,
         value="log_prob",
         adjust=_adjust,
-        ensemble=True,
         notes=[] if names else ["emcee stores no names: give them with --names."],
     )
 
 
 def _adjust(weights: Floats, values: Floats) -> tuple[Floats, Floats]:
     """A walker that starts where the prior is zero is recorded there until it first moves."""
-    outside = np.isneginf(values)
-    return weights * ~outside, np.where(outside, values[~outside].min(initial=0), values)
+    return weights * ~np.isneginf(values), values

@@ -16,12 +16,14 @@ from nfconstraint.training.readers.choices import Choices, Selection
 from nfconstraint.training.readers.roles import named
 from nfconstraint.training.readers.table import Matrix
 
-INVERSE = "(inv(erse)?cov(ariance)?|cov(ariance)?inv(erse)?|precision|hessian|fisher)(mat(rix)?)?"
+INVERSE = ".*(inv(erse)?cov|cov(ariance|mat)?inv).*|.*(precision|hessian|fisher)(mat(rix)?)?"
 
 
 def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     choices.refuse(["weight", "log_likelihood", "nll", "chi2", "burn_in"], "a covariance")
-    if not choices.object and named([matrix.path.stem], INVERSE):
+    # The file's name counts only if nothing else says what the matrix is.
+    stem = "" if choices.object or "cov" in matrix.name.lower() else matrix.path.stem
+    if named([stem], INVERSE):
         raise InputError(
             f"by its name {matrix.path} holds the inverse of a covariance: invert it, or else "
             "rename the file"
@@ -35,6 +37,11 @@ def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     _check(covariance, selection.kept, str(matrix.path))
     notes = selection.notes
     if (np.diag(covariance) == 1).all() and (covariance != np.eye(len(kept))).any():
+        if "corr" in stem.lower():
+            raise InputError(
+                f"{matrix.path} holds correlations but no errors: save the covariance, or add "
+                "them under the name 'error'"
+            )
         notes.append("Every variance is 1: make sure that this is no correlation matrix.")
     central, own = _central(matrix, selection, choices), selection.parameters
     if (outside := (central < own.limits[0]) | (central > own.limits[1])).any():

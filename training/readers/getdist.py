@@ -1,6 +1,7 @@
 """GetDist and CosmoMC chains: weight, -ln(posterior) and parameters, described by other files."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names
 from nfconstraint.training.readers.layout import COMMENT, Layout, lines
 from nfconstraint.training.readers.settings import is_true
-from nfconstraint.training.readers.table import Stream, Table, reading, span
+from nfconstraint.training.readers.table import Table, reading, span
 from nfconstraint.training.readers.text import read_text
 
 # Files that Cobaya and GetDist keep beside the chains of the same root.
@@ -70,7 +71,7 @@ def read_getdist(layout: Layout, paramnames: Path) -> Table:
     with reading(layout.path, "a GetDist chain"):
         refuse_tempered(layout.path, float(properties.get("temperature", 1)))
     if is_true(properties.get("burn_removed")):
-        table.streams = [Stream(s.label, s.rows, s.read, burn_in=0) for s in table.streams]
+        table.streams = [replace(stream, burn_in=0) for stream in table.streams]
     return table
 
 

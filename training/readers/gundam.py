@@ -73,6 +73,7 @@ def read_gundam_fit(path: Path, folder: Any) -> Matrix:
         columns=labels,
         covariance=elements(histogram),
         central=np.array([values[key] for key in keys], dtype=float),
+        name=COVARIANCE.format(step),
         notes=notes,
     )
 

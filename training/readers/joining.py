@@ -1,6 +1,5 @@
 """From the tables in some files to one `Chain`."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,13 +9,11 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.chain import Chain, Piece, Run, Values
+from nfconstraint.training.likelihood import CONVENTIONS, FACTORS
 from nfconstraint.training.readers.choices import Choices, Selection
 from nfconstraint.training.readers.roles import PERHAPS_WEIGHT, RIVAL, named
 from nfconstraint.training.readers.splitting import split
 from nfconstraint.training.readers.table import Stream, Table
-
-FACTORS = {"log_likelihood": 1.0, "nll": -1.0, "chi2": -0.5}
-CONVENTIONS = {1.0: "ln L", -1.0: "-ln L", -0.5: "-2 ln L"}
 
 Weigh = Callable[[Floats], Floats]
 
@@ -41,7 +38,6 @@ def join(tables: list[Table], choices: Choices) -> Chain:
         Values.ABSENT if table.value is None else table.values,
         tuple(dict.fromkeys(notes)),
         tuple(map(first.new_name, first.dropped)),
-        table.ensemble,
         f"{table.format}: {', '.join(table.path.name for table in tables)}",
     )
 
@@ -65,12 +61,13 @@ def _select(table: Table, choices: Choices) -> Selection:
     selection = Selection(table, choices)
     if choices.weight is not None and choices.weight in given.values():
         raise InputError(f"{choices.weight!r} cannot be both the weights and the log-likelihood")
-    for name in {choices.weight, *given.values()} & {*selection.kept, *selection.refused}:
-        raise InputError(f"{name!r} is given a role, and so cannot be picked or dropped")
+    claimed = {*selection.kept, *selection.refused}
+    if both := claimed & {choices.weight, *given.values()}:
+        raise InputError(f"{min(both)!r} is given a role, and so cannot be picked or dropped")
     for role, name in roles.items():
-        if name in selection.refused or name in selection.kept:
+        if name in claimed:
             setattr(table, role, None)
-    settled = {table.weight, *selection.kept, *selection.refused}
+    settled = claimed | {table.weight}
     rivals = [name for name, why in table.unused.items() if why == RIVAL and name not in settled]
     if rivals and choices.weight is None:
         raise InputError(
@@ -92,12 +89,11 @@ def _check_alike(first: Table, ours: Selection, table: Table, theirs: Selection)
         raise InputError(f"{start}: only one has {quote_names(odd)}")
     if _role_notes(first) != _role_notes(table):
         raise InputError(f"{start}: they differ in their columns of weights or log-likelihood")
-    one, other = (
-        ours.parameters,
-        theirs.parameters.subset(theirs.parameters.positions(ours.parameters.names)),
-    )
-    if (differ := (one.lower != other.lower) | (one.upper != other.upper)).any():
-        raise InputError(f"{start}: they differ in the bounds of {one.quote(differ)}")
+    one = ours.parameters
+    other = theirs.parameters.subset(theirs.parameters.positions(one.names))
+    differ = (one.lower != other.lower) | (one.upper != other.upper) | (one.period != other.period)
+    if differ.any():
+        raise InputError(f"{start}: they differ in the bounds or the period of {one.quote(differ)}")
 
 
 def _role_notes(table: Table) -> list[str]:
@@ -137,9 +133,8 @@ def _runs(table: Table, names: list[str], burn_in: float | None, weigh: Weigh) -
         ]
     for stream in streams:
         read = partial(_pieces, table, stream, wanted, len(names), weigh)
-        skipped = stream.burn_in if burn_in is None else _rows_of(burn_in, stream)
         if stream.rows:
-            yield Run(stream.label, stream.rows, read, skipped)
+            yield Run(stream.label, stream.rows, read, stream.burn_in).with_burn_in(burn_in)
 
 
 def _relative(logarithms: Floats, top: float) -> Floats:
@@ -156,13 +151,3 @@ def _pieces(
         if table.adjust and values is not None:
             weights, values = table.adjust(weights, values)
         yield Piece(np.ascontiguousarray(block[:, :size]), weights, values)
-
-
-def _rows_of(burn_in: float, stream: Stream) -> int:
-    if not (0 <= burn_in < 1 or (1 <= burn_in < math.inf and burn_in == int(burn_in))):
-        raise InputError(f"the burn-in must be a fraction below 1 or whole rows, not {burn_in}")
-    if burn_in >= max(stream.rows, 1):
-        raise InputError(
-            f"a burn-in of {burn_in:,.0f} leaves none of the {stream.rows:,} rows of {stream.label}"
-        )
-    return int(burn_in * stream.rows if burn_in < 1 else burn_in)

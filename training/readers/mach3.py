@@ -93,9 +93,8 @@ def _add_bounds(table: Table, name: str, own: Any) -> None:
 
 def _adjust(weights: Floats, values: Floats) -> tuple[Floats, Floats]:
     """`Weight` changes the prior after the run, so `LogL` lacks it."""
-    inside = ~(values <= -OUT_OF_BOUNDS)
-    values = np.maximum(values, -OUT_OF_BOUNDS) + np.log(np.where(weights > 0, weights, 1))
-    return weights * inside, values
+    outside = values <= -OUT_OF_BOUNDS
+    return weights * ~outside, values + np.log(np.where(weights > 0, weights, 1))
 
 
 def _streams(table: Table, tree: Tree, burn_in: float | None) -> Iterator[Stream]:

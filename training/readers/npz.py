@@ -16,7 +16,6 @@ from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers import roles
 from nfconstraint.training.readers.choices import Choices
 from nfconstraint.training.readers.npy import DiskArray, disk_arrays
-from nfconstraint.training.readers.root_covariance import NOT_A_COVARIANCE
 from nfconstraint.training.readers.table import (
     Gather,
     Matrix,
@@ -25,9 +24,7 @@ from nfconstraint.training.readers.table import (
     element_names,
     given_names,
     reading,
-    span,
 )
-from nfconstraint.training.readers.text_covariance import EXTRAS, extras
 
 SAMPLES = "(flat|posterior)?(samples?|chains?|points|throws|draws)|posterior"
 COVARIANCE = "cov(ariance)?(matrix|mat)?"
@@ -43,7 +40,7 @@ def read_numpy(path: Path, choices: Choices, covariance: bool) -> Table | Matrix
         if key is not None and key not in arrays:
             raise InputError(f"{path} has no array {key!r}{suggestion(key, arrays)}")
         blocks = [name for name, array in arrays.items() if len(array.shape) > 1]
-        blocks = [name for name in blocks if not roles.named([name], BOUNDS)]
+        blocks = [k for k in blocks if not (arrays[k].dtype.names or roles.named([k], BOUNDS))]
         samples, matrices = roles.named(blocks, SAMPLES), roles.named(blocks, COVARIANCE)
         preferred = (matrices if covariance else samples or matrices) or blocks
         key = key or (preferred[0] if len(preferred) == 1 else None)
@@ -58,7 +55,7 @@ def read_numpy(path: Path, choices: Choices, covariance: bool) -> Table | Matrix
             key = key if len(roles.named(columns, known)) == len(columns) else None
         if key is None and len(samples) > 1:
             raise ChoiceError(f"{path}: choose one of {quote_names(samples)} with --object")
-        if key is None:
+        if key is None or arrays[key].dtype.names:
             choices.refuse(["names"], "arrays that have names: use --rename")
         return _table(path, arrays, key, names)
 
@@ -72,15 +69,18 @@ def _names(arrays: dict[str, DiskArray]) -> list[str] | None:
     return arrays[keys[0]][...].astype(str).tolist() if keys else None
 
 
-def _vectors(arrays: dict[str, DiskArray], size: int) -> dict[str, Floats]:
-    flat = [key for key, array in arrays.items() if len(array.shape) == 1]
-    vectors = {role: arrays[key][...].astype(float) for role, key in extras(flat).items()}
-    for role, key in extras([key for key in arrays if not arrays[key].shape]).items():
-        if role in ("lower", "upper"):
-            vectors.setdefault(role, np.full(size, arrays[key][...], float))
-    if pairs := roles.named([key for key in arrays if arrays[key].shape[1:] == (2,)], BOUNDS):
-        vectors["lower"], vectors["upper"] = arrays[pairs[0]][...].astype(float).T
-    return vectors
+def _bounds(path: Path, arrays: dict[str, DiskArray]) -> tuple[Floats | None, Floats | None]:
+    if keys := roles.named(list(arrays), BOUNDS):
+        if arrays[keys[0]].shape[1:] != (2,):
+            raise InputError(f"{path}: {keys[0]!r} must have a row (lower, upper) for each name")
+        lower, upper = arrays[keys[0]][...].astype(float).T
+        return lower, upper
+    found = roles.extras(list(arrays))
+    lower, upper = (
+        arrays[found[side]][...].astype(float) if side in found else None
+        for side in ("lower", "upper")
+    )
+    return lower, upper
 
 
 def _matrix(
@@ -90,32 +90,35 @@ def _matrix(
     names: Sequence[str] | None,
     choices: Choices,
 ) -> Matrix:
-    vectors = _vectors(arrays, arrays[key].shape[0])
-    scaled = "error" in vectors and np.allclose(np.diag(arrays[key][...]), 1)
-    if NOT_A_COVARIANCE.search(key) and not scaled and choices.object is None:
+    covariance = arrays[key][...].astype(float)
+    vectors = [name for name, array in arrays.items() if len(array.shape) == 1]
+    beside = roles.extras(vectors)
+    scaled = "error" in beside and np.allclose(np.diag(covariance), 1)
+    if roles.NOT_A_COVARIANCE.search(key) and not scaled and choices.object is None:
         raise ChoiceError(
             f"{path}: by its name {key!r} is no covariance. If it is one, say so with --object"
         )
-    centres = roles.named([k for k in arrays if len(arrays[k].shape) == 1], EXTRAS["central"])
+    centres = roles.named(vectors, roles.EXTRAS["central"])
     if len(centres) > 1 and (choices.central is None or hasattr(choices.central, "keys")):
         raise ChoiceError(
             f"{path}: the central values could be {quote_names(centres)}; give --central"
         )
-    if isinstance(choices.central, str):
-        if choices.central not in arrays:
-            raise InputError(f"{path} has no array {choices.central!r}")
-        vectors["central"] = arrays[choices.central][...].astype(float)
+    chosen = choices.central if isinstance(choices.central, str) else None
+    if chosen is not None and chosen not in arrays:
+        raise InputError(f"{path} has no array {chosen!r}{suggestion(chosen, vectors)}")
+    central = chosen or beside.get("central")
     matrix = Matrix(
         path=path,
         format="NumPy covariance",
-        columns=given_names(names, arrays[key].shape[0], path),
-        covariance=arrays[key][...].astype(float),
-        central=vectors.get("central"),
-        central_source=choices.central if isinstance(choices.central, str) else None,
+        columns=given_names(names, len(covariance), path),
+        covariance=covariance,
+        central=arrays[central][...].astype(float) if central else None,
+        name=key,
+        central_source=chosen,
     )
-    matrix.limit(vectors.get("lower"), vectors.get("upper"))
+    matrix.limit(matrix.columns, *_bounds(path, arrays))
     if scaled:
-        matrix.scale(vectors["error"])
+        matrix.scale(arrays[beside["error"]][...].astype(float))
     return matrix
 
 
@@ -126,50 +129,79 @@ def _table(
     numeric = {
         name: array
         for name, array in arrays.items()
-        if array.shape and (array.dtype.kind in "biuf" or array.dtype.names)
+        if array.shape and (_is_real(array.dtype) or _fields(array.dtype))
     }
     lead = _leading_axes(path, numeric, key)
-    main = given_names(names, math.prod(numeric[key].shape[len(lead) :]), path) if key else []
-    columns: dict[str, list[str]] = {}
-    for name, array in numeric.items():
-        if array.shape[: len(lead)] == lead:
-            labels = list(map(range, array.shape[len(lead) :]))
-            own = array.dtype.names or element_names(name + "_" * (name in main), labels, path)
-            columns[name] = main if name == key else list(own)
-    widths = {name: len(own) for name, own in columns.items()}
-    read = partial(_read, path, numeric, widths, lead)
+    columns = _columns(path, numeric, lead, key, names)
+    read = partial(_read, path, numeric, {name: len(own) for name, own in columns.items()}, lead)
     streams = [
         Stream(str(path) if i is None else f"{path}, chain {i}", max(lead), partial(read, i))
         for i in (range(min(lead)) if len(lead) == 2 else [None])
     ]
     listed = [column for own in columns.values() for column in own]
-    table = roles.assign_roles(
-        Table(path=path, format="NumPy file", columns=listed, streams=streams)
-    )
-    table.ensemble = len(lead) == 2 and lead[0] > lead[1]
-    others = {name: array for name, array in numeric.items() if name not in columns}
-    for name, array in others.items():
-        if roles.named([name], WEIGHTS) or math.prod(lead) < 2 * array.shape[0] > 2 * len(main):
+    table = Table(path=path, format="NumPy file", columns=listed, streams=streams)
+    roles.assign_roles(table)
+    main = columns[key] if key else []
+    others = [name for name in numeric if name not in columns]
+    for name in others:
+        # One that is about as long as the samples was meant to go with them.
+        length = arrays[name].shape[0]
+        if roles.named([name], WEIGHTS) or length > max(math.prod(lead) / 2, len(main)):
             raise InputError(f"{path}: {name!r} does not have the shape of the samples, {lead}")
-    if key is not None:
-        beside = [name for name in listed if name not in main]
+    if key:
+        beside = [column for name in columns if name != key for column in columns[name]]
         table.set_aside(beside, f"not in {key!r}")
         if not (table.weight or table.log_weight):
             table.weight = next(iter(roles.named(beside, "w")), None)
-        vectors = _vectors({k: arrays[k] for k in arrays if k not in columns}, len(main))
-        unbounded = np.full(len(main), np.nan)
-        ends = (vectors.get(side, unbounded) for side in ("lower", "upper"))
-        table.bounds = {name: span(*pair) for name, *pair in zip(main, *ends, strict=True)}
-        used = roles.named(list(others), "|".join([EXTRAS["lower"], EXTRAS["upper"], BOUNDS]))
-        others = {name: array for name, array in others.items() if name not in used}
+        table.limit(main, *_bounds(path, {k: arrays[k] for k in arrays if k not in columns}))
+        limits = "|".join([roles.EXTRAS["lower"], roles.EXTRAS["upper"], BOUNDS])
+        others = [name for name in others if not roles.named([name], limits)]
     odd = [name for name in arrays if arrays[name].shape == lead and name not in numeric]
-    if odd:
-        table.notes.append(f"Left out, as not real numbers: {quote_names(odd)}.")
+    for dtype in (arrays[name].dtype for name in columns):
+        odd += [field for field in dtype.names or () if not _is_real(dtype[field])]
     if weights := roles.named(odd, WEIGHTS):
         raise InputError(f"{path}: save the weights in {weights[0]!r} as real numbers")
+    if odd:
+        table.notes.append(f"Left out, as not real numbers: {quote_names(odd)}.")
     if others:
         table.notes.append(f"Left out, as of another length: {quote_names(others)}.")
     return table
+
+
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.base.kind in "biuf"
+
+
+def _fields(dtype: np.dtype[Any]) -> list[str]:
+    """Those of a structured array that hold real numbers."""
+    return [field for field in dtype.names or () if _is_real(dtype[field])]
+
+
+def _columns(
+    path: Path,
+    arrays: dict[str, DiskArray],
+    lead: tuple[int, ...],
+    key: str | None,
+    names: Sequence[str] | None,
+) -> dict[str, list[str]]:
+    """The names of the columns in each array that has a row for every sample."""
+
+    def elements(name: str, shape: tuple[int, ...]) -> list[str]:
+        return element_names(name, list(map(range, shape)), path)
+
+    main = []
+    if key and not arrays[key].dtype.names:
+        main = given_names(names, math.prod(arrays[key].shape[len(lead) :]), path)
+    columns = {}
+    for name, array in arrays.items():
+        if fields := _fields(array.dtype):
+            if array.shape == lead:
+                columns[name] = [c for f in fields for c in elements(f, array.dtype[f].shape)]
+        elif name == key:
+            columns[name] = main
+        elif array.shape[: len(lead)] == lead:
+            columns[name] = elements(name + "_" * (name in main), array.shape[len(lead) :])
+    return columns
 
 
 def _leading_axes(path: Path, arrays: dict[str, DiskArray], key: str | None) -> tuple[int, ...]:
@@ -180,7 +212,8 @@ def _leading_axes(path: Path, arrays: dict[str, DiskArray], key: str | None) -> 
         fewest = min(len(array.shape) for array in arrays.values())
         lead = max((array.shape[:fewest] for array in arrays.values()), key=math.prod)
     else:
-        lead = arrays[key].shape[:-1] or arrays[key].shape
+        shape = arrays[key].shape
+        lead = shape if arrays[key].dtype.names or len(shape) == 1 else shape[:-1]
     if len(lead) > 2:
         raise InputError(f"{path}: samples have at most three axes: chains, steps and parameters")
     return lead
@@ -206,4 +239,5 @@ def _read(
 
 
 def _plain(array: Any) -> Any:
-    return structured_to_unstructured(array, float) if array.dtype.names else array
+    fields = _fields(array.dtype)
+    return structured_to_unstructured(array[fields], float) if fields else array

@@ -1,4 +1,4 @@
-"""The columns of a plain table that are not parameters, told by their names."""
+"""What a column, an array or a matrix holds, told by its name."""
 
 import re
 from itertools import islice
@@ -27,13 +27,28 @@ BOOKKEEPING = (
     r"step(time|number)?|iter(ation)?|draw|indexlevel\d+|unnamed\d+|accprob|accept(ed|ance)"
 )
 
+# What may stand beside a covariance.
+EXTRAS = {
+    "central": "(central|best|bestfit|prior|nominal)(values?)?|means?|values?|cent(re|er)|mode",
+    "lower": "(lower|low|min)(bounds?|limits?)?|lb",
+    "upper": "(upper|high|max)(bounds?|limits?)?|ub",
+    "error": "errors?|sigmas?|uncertaint(y|ies)|std",
+}
+NOT_A_COVARIANCE = re.compile(r"(?i)corr|inv|hess(ian)?$|fisher$|precision|chol")
+
 
 def named(columns: list[str], pattern: str) -> list[str]:
     """The columns that match, whatever their case, spaces and punctuation."""
     return [name for name in columns if re.fullmatch(pattern, re.sub(r"[\W_]", "", name.lower()))]
 
 
+def extras(names: list[str]) -> dict[str, str]:
+    """From each role in `EXTRAS` to the first of `names` that has it."""
+    return {role: found[0] for role, text in EXTRAS.items() if (found := named(names, text))}
+
+
 def assign_roles(table: Table) -> Table:
+    """Find the columns of a plain table that are not parameters."""
     if labels := named([name for name, why in table.unused.items() if why], CHAIN):
         table.notes.append(f"{labels[0]!r} holds no numbers, so all rows are taken as one chain.")
     columns = [name for name in table.columns if name not in table.unused]

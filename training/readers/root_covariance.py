@@ -11,11 +11,11 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import ChoiceError, InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.readers.choices import Choices
+from nfconstraint.training.readers.roles import NOT_A_COVARIANCE
 from nfconstraint.training.readers.root import choose
 from nfconstraint.training.readers.table import Matrix, given_names
 
 MATRIX = re.compile(r"TMatrixT(Sym)?<.*|TH2[DF]")
-NOT_A_COVARIANCE = re.compile(r"(?i)corr|inv|hess(ian)?$|fisher$|precision|chol")
 NOT_CENTRAL = re.compile(r"(?i)err|sigma|unc(ert|$)|width|std|low|upper|lb$|ub$|min$|max$")
 BEFORE_FIT, AFTER_FIT = re.compile("(?i)pre|prior|nom"), re.compile("(?i)post|best")
 T2K_FLUX = "total_flux_cov"
@@ -78,11 +78,12 @@ def read_root_covariance(path: Path, folder: Any, key: str, choices: Choices) ->
         columns=given_names(names or None, len(covariance), path, key.rpartition("/")[2]),
         covariance=covariance,
         central=central,
+        name=key,
         central_source=choices.central if isinstance(choices.central, str) else None,
         notes=beside.notes,
         metadata={"bin edges": bins} if bins else {},
     )
-    matrix.limit(beside.vector("lower bounds"), beside.vector("upper bounds"))
+    matrix.limit(matrix.columns, beside.vector("lower bounds"), beside.vector("upper bounds"))
     if (flat := beside.vector("flat priors")) is not None:
         matrix.set_aside((matrix.columns[i] for i in np.flatnonzero(flat)), "their priors are flat")
     return matrix

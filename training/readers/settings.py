@@ -28,5 +28,5 @@ def number(text: str) -> float:
     return float(text.lower().replace(".inf", "inf"))
 
 
-def is_true(text: str | None) -> bool:
-    return str(text).lower() in ("true", "t", "yes", "1")
+def is_true(text: Any) -> bool:
+    return isinstance(text, str) and text.lower() in ("true", "t", "yes", "1")

@@ -39,7 +39,7 @@ def split(whole: Stream, column: int, wanted: list[int]) -> list[Stream]:
         return [whole]
     rows = _SortedRows(whole, column, wanted, counts)
     return [
-        Stream(f"{whole.label}, chain {key:g}", counts[key], partial(rows.read, key))
+        Stream(f"{whole.label}, chain {key:g}", counts[key], partial(rows.read, key), whole.burn_in)
         for key in sorted(counts)
     ]
 

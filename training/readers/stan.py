@@ -33,6 +33,7 @@ def read_stan(layout: Layout) -> Table:
     table.value = next(name for name in table.columns if name.lower() == "lp__")
     table.values = Values.WITH_JACOBIAN
     table.chain = next((name for name in ("chain__", ".chain") if name in table.columns), None)
+    table.log_weight = ".log_weight" if ".log_weight" in table.columns else None  # R's posterior
     own = [name for name in table.columns if name.endswith("__") or name.startswith(".")]
     table.set_aside(own, "the sampler's bookkeeping")
     if "save_warmup" in settings:

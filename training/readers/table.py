@@ -49,6 +49,14 @@ class Contents:
         for name in names:
             self.unused.setdefault(name, reason)
 
+    def limit(self, names: Sequence[str], lower: Floats | None, upper: Floats | None) -> None:
+        """Each side has a bound for each of `names`, or one for all."""
+        ends = [np.nan if side is None else side for side in (lower, upper)]
+        if any(np.shape(side) not in ((), (len(names),)) for side in ends):
+            raise InputError(f"{self.path} does not have one bound for each of {len(names)} names")
+        lowers, uppers = (np.broadcast_to(side, len(names)) for side in ends)
+        self.bounds = dict(zip(names, map(span, lowers, uppers), strict=True))
+
 
 @dataclass(kw_only=True)
 class Table(Contents):
@@ -65,7 +73,6 @@ class Table(Contents):
     values: Values = Values.LOG_LIKELIHOOD
     adjust: Callable[[Floats, Floats], tuple[Floats, Floats]] | None = None
     """The format's own correction to the weights and to ln L."""
-    ensemble: bool = False
 
 
 @dataclass(kw_only=True)
@@ -74,6 +81,8 @@ class Matrix(Contents):
 
     covariance: Floats
     central: Floats | None
+    name: str = ""
+    """What the matrix is called inside its file."""
     central_source: str | None = None
     """The vector that the user chose for `central`."""
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -95,13 +104,6 @@ class Matrix(Contents):
         elif not np.allclose(diagonal, errors**2, rtol=0.1, atol=0):
             raise InputError(f"{self.path}: the errors disagree with the diagonal of the matrix")
 
-    def limit(self, lower: Floats | None, upper: Floats | None) -> None:
-        size = len(self.columns)
-        ends = [np.full(size, np.nan) if side is None else side for side in (lower, upper)]
-        if any(side.shape != (size,) for side in ends):
-            raise InputError(f"{self.path} does not have one bound for each of its {size} names")
-        self.bounds = {name: span(*pair) for name, *pair in zip(self.columns, *ends, strict=True)}
-
 
 def span(lower: float, upper: float) -> tuple[float, float]:
     """Bounds from a file, where NaN means none."""
@@ -122,7 +124,7 @@ def element_names(name: str, labels: Sequence[Sequence[Any]], path: Path) -> lis
     """`name[i,j]` for each element of an array in C order, from the labels along its axes."""
     shape = [len(axis) for axis in labels]
     check_width(int(np.prod(shape, dtype=float)), path)
-    if not shape:
+    if all(axis == range(1) for axis in labels):  # as for weights of shape (N, 1)
         return [name]
     return [
         f"{name}[{','.join(str(axis[i]) for axis, i in zip(labels, index, strict=True))}]"

@@ -14,7 +14,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import ChoiceError, InputError, needs_extra
 from nfconstraint.training.chain import rows_in_a_piece
 from nfconstraint.training.readers.layout import COMMENT, NUMBER, Layout, Line, cells
-from nfconstraint.training.readers.table import Stream, Table, given_names
+from nfconstraint.training.readers.table import Stream, Table, given_names, reading
 
 # Lines wait to be parsed as Python objects, so narrow rows cost more than their numbers.
 MAX_LINES_IN_A_PIECE = 100_000
@@ -111,18 +111,19 @@ def _read(layout: Layout, columns: list[str], rows: int, wanted: Sequence[int]) 
     )
     remaining = islice(layout.rows(), rows)
     size = min(rows_in_a_piece(layout.width), MAX_LINES_IN_A_PIECE)
-    while batch := list(islice(remaining, size)):
-        texts = ("\t".join(cells(text, " ")) + "\n" if spaced else text for _, text in batch)
-        data = "".join(texts).encode()
-        options = csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1)
-        try:
-            parsed = csv.read_csv(io.BytesIO(data), options, parsing, conversion)
-            piece = np.array([column.to_numpy() for column in parsed.columns]).T
-        except pyarrow.ArrowInvalid:
-            piece = np.empty(0)
-        if len(piece) != len(batch) or np.isnan(piece).any():
-            raise InputError(f"{layout.path}, {_fault(layout, columns, batch, wanted)}")
-        yield piece
+    with reading(layout.path, "a text table"):
+        while batch := list(islice(remaining, size)):
+            texts = ("\t".join(cells(text, " ")) + "\n" if spaced else text for _, text in batch)
+            data = "".join(texts).encode()
+            whole = csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1)
+            try:
+                parsed = csv.read_csv(io.BytesIO(data), whole, parsing, conversion)
+                piece = np.array([column.to_numpy() for column in parsed.columns]).T
+            except pyarrow.ArrowInvalid:
+                piece = np.empty(0)
+            if len(piece) != len(batch) or np.isnan(piece).any():
+                raise InputError(f"{layout.path}, {_fault(layout, columns, batch, wanted)}")
+            yield piece
 
 
 def _fault(layout: Layout, columns: list[str], batch: list[Line], wanted: Sequence[int]) -> str:

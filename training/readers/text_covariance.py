@@ -10,21 +10,9 @@ from nfconstraint.errors import InputError
 from nfconstraint.layers.base import MAX_PARAMETERS
 from nfconstraint.parameters import quote_names
 from nfconstraint.training.readers.layout import Layout, Line, cells, unescaped
-from nfconstraint.training.readers.roles import named
+from nfconstraint.training.readers.roles import EXTRAS, extras, named
 from nfconstraint.training.readers.table import Matrix, given_names
 from nfconstraint.training.readers.text import is_text, no_header, not_a_number
-
-EXTRAS = {
-    "central": "(central|best|bestfit|prior|nominal)(values?)?|means?|values?|cent(re|er)|mode",
-    "lower": "(lower|low|min)(bounds?|limits?)?|lb",
-    "upper": "(upper|high|max)(bounds?|limits?)?|ub",
-    "error": "errors?|sigmas?|uncertaint(y|ies)|std",
-}
-
-
-def extras(names: list[str]) -> dict[str, str]:
-    """From each role to the first of `names` that has it."""
-    return {role: found[0] for role, text in EXTRAS.items() if (found := named(names, text))}
 
 
 def is_covariance(layout: Layout) -> bool:
@@ -60,7 +48,7 @@ def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
     below = extras([name for name in rows if name not in columns])
     if len(columns) == len(rows) and not below and not grid.labelled:
         beside = {}
-    for role in beside.keys() & below.keys():
+    if role := min(beside.keys() & below.keys(), default=None):
         raise InputError(f"{path} has both {beside[role]!r} and {below[role]!r}: keep one")
     across = {name: i for name, i in columns.items() if name not in beside.values()}
     down = {name: i for name, i in rows.items() if name not in below.values()}
@@ -86,7 +74,7 @@ def read_text_covariance(layout: Layout, names: Sequence[str] | None) -> Matrix:
         covariance=grid.numbers(lines, places, "covariance"),
         central=vectors.get("central"),
     )
-    matrix.limit(vectors.get("lower"), vectors.get("upper"))
+    matrix.limit(matrix.columns, vectors.get("lower"), vectors.get("upper"))
     if names is None:
         matrix.notes.append(f"The parameters are numbered, as {no_header(layout)}.")
     if "error" in vectors:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nfconstraint.flow import Flow
 from nfconstraint.training.chain import Values
+from nfconstraint.training.likelihood import CONVENTIONS
 from nfconstraint.training.samples import values
 from nfconstraint.training.samples.agreement import Comparison
 from nfconstraint.training.samples.autocorrelation import mean_and_error
@@ -110,7 +111,7 @@ class Chooser:
         kind = "Gaussian" if flow is rough else "flow"
         note = f"The model is a {kind} fitted to the log-likelihood values"
         if factor != 1:
-            note += f", which turned out to hold {values.CONVENTIONS[factor]} and were converted"
+            note += f", which turned out to hold {CONVENTIONS[factor]} and were converted"
         # A few held-out rows can miss a scatter that the fitted ones show.
         scatter = max(scatter, values.scatter(flow, self._samples.spread(SCORED_ROWS), factor))
         if scatter < values.MAX_SCATTER:

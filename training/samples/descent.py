@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +14,6 @@ from nfconstraint.training.learning.buffer import Columns
 from nfconstraint.training.learning.family import Family
 from nfconstraint.training.learning.learner import Learner, Objective, Trainable
 from nfconstraint.training.schedule import CHUNK, PEAK_RATE, Schedule
-from nfconstraint.training.search.blocks import SMALL
 
 Variables = dict[str, Floats]
 Report = Callable[[float], None]
@@ -29,8 +28,6 @@ STIFF = 16.0
 MIN_STEPS, MAX_STEPS, REVIEWS = 5000, 12_000, 10
 # A run ends when two reviews in a row are this much worse than the best.
 OVERFITTED = 0.1
-# A throw this many times the points' range from their middle has run away.
-RUNAWAY, RUNAWAY_PENALTY = 3.0, 200.0
 SETTLING = 0.05
 """The rate at which models are averaged, as a share of the highest."""
 # The rows that are kept apart cannot tell models apart whose misfits differ by this little.
@@ -58,42 +55,6 @@ class Problem:
     """The loss of a model in the user's units, on other rows."""
     batch: int = 256
     trial_steps: int = 400
-
-
-def maximum_likelihood(
-    family: Family,
-    fitted: tuple[Floats, Floats],
-    tuning: tuple[Floats, Floats],
-    effective: float,
-) -> Problem:
-    """`fitted` and `tuning` are points with their weights. The first are worth `effective` ones."""
-
-    def misfit(density: Density) -> float:
-        surprise = -float(np.average(density.log_prob(tuning[0]), weights=tuning[1]))
-        return surprise + RUNAWAY_PENALTY * _runaway_share(density, fitted[0])
-
-    rows = {"points": family.to_working(fitted[0])}
-    problem = Problem(_mean_surprise, rows, fitted[1], effective, 1.0, misfit)
-    # This gradient is noisy even at the optimum. A small model can afford to average it down.
-    small = len(family.parameters) <= SMALL
-    return replace(problem, batch=1024, trial_steps=600) if small else problem
-
-
-def _runaway_share(density: Density, points: Floats) -> float:
-    """Of widened throws, those that land far beyond every point.
-
-    Scales that feed one another can throw one draw in a million so far that it spoils a width,
-    at no cost in the likelihood of any point.
-    """
-    size, low, high = points.shape[1], points.min(axis=0), points.max(axis=0)
-    base = np.random.default_rng(0).standard_normal((min(20_000, 1_000_000 // size), size))
-    throws = density.from_base(base * (1 + min(0.4, 1.3 / math.sqrt(size))))
-    distances = abs(density.parameters.separation((low + high) / 2, throws))
-    return float(np.mean(~(distances < RUNAWAY * (high - low)).all(axis=1)))
-
-
-def _mean_surprise(density: Density, rows: Mapping[str, Array]) -> Array:
-    return -density.log_prob(rows["points"]).mean()
 
 
 def descend(

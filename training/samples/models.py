@@ -14,9 +14,9 @@ from nfconstraint.training.chain import Chain
 from nfconstraint.training.learning.family import Family
 from nfconstraint.training.progress import Display
 from nfconstraint.training.samples import folds, gaussians, structure
-from nfconstraint.training.samples.descent import Problem, descend, maximum_likelihood
+from nfconstraint.training.samples.descent import Problem, descend
 from nfconstraint.training.samples.moments import Moments
-from nfconstraint.training.samples.regression import regression
+from nfconstraint.training.samples.problems import maximum_likelihood, regression
 from nfconstraint.training.samples.surveying import Survey
 from nfconstraint.training.search.blocks import SMALL, walled
 from nfconstraint.training.search.curvature import Peak
@@ -84,15 +84,12 @@ class Models:
         return gaussians.as_model(self.found.parameters, *found)
 
     def flow_of_points(self) -> Flow:
-        def problem(family: Family) -> Problem:
-            fitted, tuning = ((part.points, part.weights) for part in self.split[:2])
-            return maximum_likelihood(family, fitted, tuning, self._effective)
-
         self._display.stage("Training on the points")
         # Correlations that are free to move would only overfit the rows in memory.
         free = self._effective > gaussians.coefficients(len(self._peak.point))
         peak = self._peak if free else replace(self._peak, mismatch=0.0)
-        return self._trained(peak, self._nonlinear, problem)
+        settings = self.split.fitted, self.split.tuning, self._effective
+        return self._trained(peak, self._nonlinear, lambda f: maximum_likelihood(f, *settings))
 
     def orders(self) -> list[list[int]]:
         """The non-linear block, and for a small model the same with its first free pair swapped.

@@ -94,9 +94,6 @@ def _as_chain(
     points: Any, names: Any, weights: Any, values: Any, lower: Any, upper: Any, periodic: Any
 ) -> Chain:
     if not isinstance(points, Chain):
-        if names is None and not hasattr(points, "keys"):
-            raise InputError("give names=, one for each column of the points")
-        names = points.keys() if names is None else names
         return Chain.from_arrays(points, names, weights, values, lower, upper, periodic)
     if not (names is None and weights is None and values is None):
         raise InputError("a Chain brings its own names, weights and log-likelihood values")

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import Parameters, quote_names
-from nfconstraint.sampling import checked_count
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.samples import columns, convergence
 from nfconstraint.training.samples.autocorrelation import effective_size
@@ -52,28 +50,13 @@ class Survey:
 
 def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     """`burn_in` is a fraction of each run or a number of rows. By default it is found."""
-    skipped = [_burn_in_rows(burn_in, run.rows, run.burn_in) for run in chain.runs]
-    samples, share = gather(chain, skipped)
-    notes = []
-    if sum(skipped):
-        notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
-    if share < 1:
-        notes.append(f"Thinned to {len(samples):,} distinct rows, {100 * share:.2g}% of them.")
+    notes: list[str] = []
+    samples, share = _gathered(chain, burn_in, notes)
     if all(is_sorted(run) for run in samples.runs()):
         notes.append("The rows are sorted by likelihood, so they were taken to be independent.")
         shuffle = np.random.default_rng(0).random(len(samples))
         samples, burn_in = samples[np.lexsort((shuffle, samples.run))], 0
-
-    parameters = chain.parameters
-    reasons = columns.without_density(samples.points)
-    first = zip(parameters.names, samples.points[0].tolist(), strict=True)
-    constants = dict(pair for i, pair in enumerate(first) if reasons.get(i) == "constant")
-    for reason in dict.fromkeys(reasons.values()):
-        names = quote_names((parameters.names[i] for i in reasons if reasons[i] == reason), 30)
-        notes.append(f"Dropped as {reason}: {names}.")
-    if len(reasons) == len(parameters):
-        raise InputError(f"no column of the {len(samples):,} distinct rows varies continuously")
-    parameters, samples = _without(reasons, parameters, samples)
+    parameters, samples, constants = _continuous(chain.parameters, samples, notes)
     notes += _wrapped(parameters, samples)
     centre = circular_mean(parameters, samples)
     samples = replace(samples, points=parameters.unwrapped(centre, samples.points))
@@ -89,13 +72,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
             parameters, samples, centre, constants, share, effective, None, tuple(notes), complaint
         )
 
-    if place := columns.stray(samples):
-        row, column = place
-        raise InputError(
-            f"{chain.runs[samples.run[row]].label}, sample {samples.row[row] + 1:,}: "
-            f"{parameters.names[column]!r} is {samples.points[place]:g}, far from all other "
-            "samples, as a total or the mark of a missing value would be. Delete such rows"
-        )
+    _refuse_strays(chain, parameters, samples)
     if derived := columns.derived(samples):
         names = quote_names((parameters.names[i] for i in derived), 30)
         notes.append(f"Dropped as functions of the other columns: {names}.")
@@ -126,12 +103,38 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
     )
 
 
-def _burn_in_rows(burn_in: float | None, rows: int, stated: int | None) -> int:
-    if burn_in is None:
-        return stated or 0
-    if isinstance(burn_in, Real) and 0 < burn_in < 1:
-        return round(burn_in * rows)
-    return checked_count(burn_in, "burn_in, unless it is a fraction below 1,")
+def _gathered(chain: Chain, burn_in: float | None, notes: list[str]) -> tuple[Samples, float]:
+    skipped = [run.with_burn_in(burn_in).burn_in or 0 for run in chain.runs]
+    samples, share = gather(chain, skipped)
+    if sum(skipped):
+        notes.append(f"Dropped {sum(skipped):,} of {chain.rows:,} rows as the stated burn-in.")
+    if share < 1:
+        notes.append(f"Thinned to {len(samples):,} distinct rows, {100 * share:.2g}% of them.")
+    return samples, share
+
+
+def _continuous(
+    parameters: Parameters, samples: Samples, notes: list[str]
+) -> tuple[Parameters, Samples, dict[str, float]]:
+    """The columns that vary continuously, and the values of those that are constant."""
+    reasons, names = columns.without_density(samples.points), parameters.names
+    if len(reasons) == len(parameters):
+        raise InputError(f"no column of the {len(samples):,} distinct rows varies continuously")
+    for reason in dict.fromkeys(reasons.values()):
+        dropped = quote_names((names[i] for i in reasons if reasons[i] == reason), 30)
+        notes.append(f"Dropped as {reason}: {dropped}.")
+    constants = {names[i]: float(samples.points[0, i]) for i in reasons if reasons[i] == "constant"}
+    return *_without(reasons, parameters, samples), constants
+
+
+def _refuse_strays(chain: Chain, parameters: Parameters, samples: Samples) -> None:
+    if place := columns.stray(samples):
+        row, column = place
+        raise InputError(
+            f"{chain.runs[samples.run[row]].label}, sample {samples.row[row] + 1:,}: "
+            f"{parameters.names[column]!r} is {samples.points[place]:g}, far from all other "
+            "samples, as a total or the mark of a missing value would be. Delete such rows"
+        )
 
 
 def is_sorted(run: Samples) -> bool:

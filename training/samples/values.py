@@ -4,18 +4,10 @@ import numpy as np
 
 from nfconstraint.arrays import Floats
 from nfconstraint.flow import Flow
+from nfconstraint.training.likelihood import CONVENTIONS
 from nfconstraint.training.samples.autocorrelation import mean_and_error
 from nfconstraint.training.samples.rows import Samples
 
-CONVENTIONS = {
-    1.0: "ln L",
-    -1.0: "-ln L",
-    -0.5: "-2 ln L",
-    0.5: "2 ln L",
-    2.0: "ln L / 2",
-    -2.0: "-ln L / 2",
-}
-"""What a column holds, by the factor that turns it into ln L."""
 LEAST_CORRELATION = 0.25
 # One missing Gaussian parameter adds a variance of 0.5 to the values.
 MAX_SCATTER = 0.3

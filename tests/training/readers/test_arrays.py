@@ -50,7 +50,7 @@ def test_the_longer_leading_axis_is_the_steps(steps_first):
         points, weights = points.swapaxes(0, 1), weights.T
     np.savez("t.npz", chain=points, weight=weights, lower=[-9, -8, -7])
     chain = read_chain("t.npz")
-    assert (len(chain.runs), chain.ensemble) == (2, steps_first)
+    assert len(chain.runs) == 2
     assert_array_equal(np.column_stack(whole(chain)[:2]), np.c_[POINTS, WEIGHTS])
     assert chain.parameters.lower.tolist() == [-9, -8, -7]
 
@@ -63,11 +63,39 @@ def test_arrays_by_variable_and_a_bare_array():
         assert_array_equal(whole(read_chain(file))[0], POINTS)
 
 
+@pytest.mark.parametrize("lead", [(60,), (2, 30)])
+@pytest.mark.parametrize("options", [{}, {"object": "x"}])
+def test_records_with_an_array_and_text_among_their_fields(lead, options):
+    records = np.zeros(60, [("tag", "U3"), ("theta", float, (2,)), ("mu", ">f8")])
+    records["theta"], records["mu"] = POINTS[:, :2], POINTS[:, 2]
+    np.save("t.npy", records.reshape(lead))
+    chain = read_chain("t.npy", **options)
+    assert chain.names == ("theta[0]", "theta[1]", "mu")
+    assert_array_equal(whole(chain)[0], POINTS)
+    assert "Left out, as not real numbers: 'tag'." in chain.notes
+
+
+@pytest.mark.parametrize("arrays", [COLUMNS, {"samples": POINTS}])
+def test_weights_in_an_array_of_one_column(arrays):
+    np.savez("t.npz", weights=WEIGHTS[:, None], **arrays)
+    assert_array_equal(np.column_stack(whole(read_chain("t.npz"))[:2]), np.c_[POINTS, WEIGHTS])
+
+
+def test_names_may_be_an_array_but_not_one_string():
+    np.save("t.npy", POINTS)
+    assert read_chain("t.npy", names=np.array(NAMES)).names == NAMES
+    with pytest.raises(InputError, match="not the single string 'abc'"):
+        read_chain("t.npy", names="abc")
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"samples": POINTS, "weights": WEIGHTS[1:]}, "'weights' does not have the shape"),
         ({"samples": POINTS, "names": np.array(NAMES, object)}, "could run code"),
+        ({"samples": POINTS, "bounds": [[0] * 3, [9] * 3]}, "'bounds' must have a row"),
+        ({"cov": np.eye(3), "limits": [[0] * 3, [9] * 3]}, "'limits' must have a row"),
+        ({"samples": POINTS, "lower": [0, 0]}, "one bound for each of 3 names"),
         ({"samples": POINTS[:0]}, "holds no samples"),
         ({"samples": POINTS, "chain": POINTS}, "choose one of 'samples', 'chain'"),
         ({"a": POINTS[:, 0], "b": POINTS[1:, 1]}, "'b' does not have the shape"),
@@ -105,7 +133,7 @@ def test_emcee_stopped_early_with_a_walker_outside_the_prior():
             break
     chain = read_chain("e.h5", names=NAMES)
     points, weights, values = whole(chain)
-    assert (chain.ensemble, chain.values) == (True, Values.LOG_LIKELIHOOD)
+    assert chain.values is Values.LOG_LIKELIHOOD
     assert_array_equal(points, backend.get_chain().swapaxes(0, 1).reshape(-1, 3))
     expected = backend.get_log_prob().T.ravel()
     assert_array_equal(weights, np.isfinite(expected))

@@ -76,7 +76,7 @@ def test_several_files_are_matched_by_name_and_read_once_each():
         ({"weight": "wieght"}, "did you mean 'weight'"),
         ({"nll": "t1", "chi2": "t1"}, "only one of"),
         ({"burn_in": 60}, "leaves none of the 60 rows"),
-        ({"burn_in": -1}, "the burn-in must be"),
+        ({"burn_in": -1}, "the burn-in, unless it is a fraction below 1, must be at least 0"),
         ({"central": 1}, "--central does not apply to a chain"),
     ],
 )

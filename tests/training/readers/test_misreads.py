@@ -92,6 +92,12 @@ def test_stans_columns_in_another_order_or_format():
     assert "does not show where the parameters block ends" in notes(chain)
 
 
+def test_the_weights_that_r_adds_to_stans_draws():
+    chain = table("lp__ a b .log_weight")
+    assert chain.names == ("a", "b")
+    assert_allclose(whole(chain)[1], np.exp(TABLE[:, 3] - TABLE[:, 3].max()))
+
+
 @pytest.mark.parametrize("row", ["{a} {b}", '"{i}" {a} {b}'], ids=["two columns", "thinned in R"])
 def test_spaced_tables_with_decimal_commas(row):
     rows = [row.format(i=501 + 5 * i, a=a, b=b) for i, (a, b) in enumerate(TABLE[:, :2])]
@@ -129,10 +135,16 @@ def test_only_a_covariance_is_taken_for_one():
     np.savez("m.npz", corr=[[1, 0.5], [0.5, 1]], errors=[2, 1], mean=[0, 0])
     assert_allclose(read("m.npz").covariance, COVARIANCE)
     np.savez("m.npz", hessian=COVARIANCE, mean=[0, 0])
-    np.savetxt("inv_cov.txt", COVARIANCE)
-    for file in ("m.npz", "inv_cov.txt"):
+    for file in (inverses := ["inv_cov.txt", "postfit_hessian.txt", "planck_invcov_2018.txt"]):
+        np.savetxt(file, COVARIANCE)
+    for file in ["m.npz", *inverses]:
         with pytest.raises(InputError, match="by its name"):
             read(file, central=0)
+    np.savez("hessian.npz", cov=COVARIANCE)
+    assert_allclose(read("hessian.npz", central=0).covariance, COVARIANCE)
+    np.savetxt("correlation.txt", [[1, 0.5], [0.5, 1]])
+    with pytest.raises(InputError, match="holds correlations but no errors"):
+        read("correlation.txt", central=0)
 
 
 def test_a_prior_is_not_taken_for_the_best_fit():

@@ -1,5 +1,6 @@
 """Cobaya, GetDist and CmdStan."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,18 @@ def test_cobaya_settings_that_do_not_fit(cobaya, old, new, message):
     Path("run.updated.yaml").write_text(SETTINGS.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_chain("run.1.txt")
+
+
+def test_settings_that_refer_to_themselves_are_never_spelt_out(cobaya):
+    doubling = "".join(f"x{i + 1}: &x{i + 1} [*x{i}, *x{i}]\n" for i in range(24))
+    text = "x0: &x0 [a]\n" + doubling + SETTINGS.replace("True", "*x24")
+    Path("run.updated.yaml").write_text(text)
+    read_chain("run.1.txt")  # imports take memory too
+    tracemalloc.start()
+    periodic, peak = read_chain("run.1.txt").parameters.periodic, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not periodic
+    assert peak < 2**23
 
 
 def test_cobaya_without_its_settings_says_so(cobaya):

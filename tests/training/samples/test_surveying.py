@@ -85,6 +85,21 @@ def test_a_senseless_burn_in_is_refused(burn_in):
         surveyed(normal(400, 2), burn_in)
 
 
+def test_a_burn_in_longer_than_one_of_the_runs_is_refused():
+    short, long = (Chain.from_arrays(normal(rows, 2), names(2)) for rows in (100, 400))
+    with pytest.raises(InputError, match="leaves none of the 100 rows"):
+        survey(Chain(long.parameters, long.runs + short.runs), 150)
+
+
+def test_steps_along_the_first_axis_are_told_from_many_short_chains():
+    walkers = autoregressive(300, 8 * 3, 0.8, 1).reshape(300, 8, 3)
+    with pytest.raises(InputError, match=r"use swapaxes\(0, 1\)"):
+        Chain.from_arrays(walkers, names(3))
+    chains = autoregressive(8, 300 * 3, 0.8, 1).reshape(8, 300, 3).swapaxes(0, 1)
+    for points in (chains, normal(300, 8, 3)):
+        assert len(Chain.from_arrays(points, names(3)).runs) == 300
+
+
 @pytest.mark.parametrize("fault", ["drift", "offset", "width", "slow", "stuck"])
 def test_an_unconverged_parameter_is_named(fault):
     points = autoregressive(8000, 3, 0.5, 1).reshape(4, 2000, 3)

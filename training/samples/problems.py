@@ -1,11 +1,13 @@
-"""Fit ln q to the log-likelihood values of a chain's rows."""
+"""What a flow is fitted to: a chain's points alone, or its log-likelihood values."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
 
-from nfconstraint.arrays import Array
+from nfconstraint.arrays import Array, Floats
 from nfconstraint.density import Density
 from nfconstraint.training.learning.buffer import Columns
 from nfconstraint.training.learning.family import Family
@@ -14,11 +16,47 @@ from nfconstraint.training.proposals import Kind
 from nfconstraint.training.samples.descent import Problem
 from nfconstraint.training.samples.gaussians import coefficients
 from nfconstraint.training.samples.rows import Samples
+from nfconstraint.training.search.blocks import SMALL
 
 NOISE = 0.05
 # Values fix the density only up to a constant, and only where the chain has been. This much of the
 # points' own likelihood keeps the model's mass from going elsewhere.
 ANCHOR = 0.02
+# A throw this many times the points' range from their middle has run away.
+RUNAWAY, RUNAWAY_PENALTY = 3.0, 200.0
+
+
+def maximum_likelihood(
+    family: Family, fitted: Samples, tuning: Samples, effective: float
+) -> Problem:
+    """The `fitted` samples are worth `effective` independent ones."""
+
+    def misfit(density: Density) -> float:
+        surprise = -float(tuning.mean(density.log_prob(tuning.points)))
+        return surprise + RUNAWAY_PENALTY * _runaway_share(density, fitted.points)
+
+    rows = {"points": family.to_working(fitted.points)}
+    problem = Problem(_mean_surprise, rows, fitted.weights, effective, 1.0, misfit)
+    # This gradient is noisy even at the optimum. A small model can afford to average it down.
+    small = len(family.parameters) <= SMALL
+    return replace(problem, batch=1024, trial_steps=600) if small else problem
+
+
+def _runaway_share(density: Density, points: Floats) -> float:
+    """Of widened throws, those that land far beyond every point.
+
+    Scales that feed one another can throw one draw in a million so far that it spoils a width,
+    at no cost in the likelihood of any point.
+    """
+    size, low, high = points.shape[1], points.min(axis=0), points.max(axis=0)
+    base = np.random.default_rng(0).standard_normal((min(20_000, 1_000_000 // size), size))
+    throws = density.from_base(base * (1 + min(0.4, 1.3 / math.sqrt(size))))
+    distances = abs(density.parameters.separation((low + high) / 2, throws))
+    return float(np.mean(~(distances < RUNAWAY * (high - low)).all(axis=1)))
+
+
+def _mean_surprise(density: Density, rows: Mapping[str, Array]) -> Array:
+    return -density.log_prob(rows["points"]).mean()
 
 
 def regression(
