@@ -20,7 +20,10 @@ WIDEST = 1e4
 
 
 class Costs:
-    """`scales` are the parameters' errors, roughly, each with the others fixed."""
+    """Makes terms over all of `parameters` from likelihoods of some of them.
+
+    `scales` are the parameters' errors, roughly, each with the others fixed.
+    """
 
     def __init__(self, parameters: Parameters, scales: Floats) -> None:
         self._parameters, self._scales = parameters, scales
@@ -68,7 +71,7 @@ class Costs:
     def _differences(
         self, function: Callable[[Floats], Floats], point: Floats, places: list[int], step: float
     ) -> Floats:
-        """Central ones, which a bound cuts short."""
+        """Derivatives by central differences, with steps that stop at the bounds."""
         lower, upper = (limit[places] for limit in self._parameters.limits)
         steps = step * np.diag(self._scales[places])
         above, below = np.minimum(point + steps, upper), np.maximum(point - steps, lower)

@@ -2,12 +2,6 @@
 
 from collections.abc import Mapping
 
-from nfconstraint.errors import needs_extra
-
-with needs_extra("train"):
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 from nfconstraint.neutrino.comparison.profiles import SIGMAS, Measurement
 from nfconstraint.neutrino.comparison.three_ways import (
     FLOW,
@@ -17,12 +11,20 @@ from nfconstraint.neutrino.comparison.three_ways import (
     WAYS,
     Comparison,
 )
+from nfconstraint.neutrino.plotting import (
+    BLUE,
+    ORANGE,
+    Axes,
+    Figure,
+    plain,
+    two_rows,
+)
 
 # The exact curve is wide and pale, to show under the flow's.
 STYLES = {
     JOINT: ("#a8a8a8", 6, "-"),
-    FLOW: ("#0072b2", 1.8, "-"),
-    GAUSSIAN: ("#d55e00", 1.8, "--"),
+    FLOW: (BLUE, 1.8, "-"),
+    GAUSSIAN: (ORANGE, 1.8, "--"),
     STATISTICS: ("#333333", 1.2, ":"),
 }
 LABELS = {
@@ -71,14 +73,7 @@ def draw_intervals(axes: Axes, name: str, fits: Mapping[str, Measurement]) -> No
 
 def _label(axes: Axes, name: str) -> float:
     """Name the x axis, and give the factor to its unit."""
-    label, scale = LABELS.get(name, (name, 1))
-    axes.set_xlabel(label, parse_math=name in LABELS)
+    label, scale = LABELS.get(name, (plain(name), 1))
+    axes.set_xlabel(label)
     axes.locator_params("x", nbins=5)
     return scale
-
-
-def two_rows(count: int) -> tuple[Figure, list[list[Axes]]]:
-    """`count` pairs of a tall panel above a low one."""
-    figure = Figure(figsize=(6 * count, 6), dpi=130, layout="constrained")
-    grid = figure.subplots(2, count, sharex="col", squeeze=False, height_ratios=(2, 1))
-    return figure, grid.T.tolist()

@@ -43,7 +43,7 @@ class Measurement:
 
 
 class Profiler:
-    """For `cost`, which is -ln L, over the parameters `free`. `hessian` need only be rough."""
+    """Profiles `cost`, which is -ln L, moving only `free`. The `hessian` need only be rough."""
 
     def __init__(
         self, cost: Cost, parameters: Parameters, start: Floats, hessian: Floats, free: list[int]

@@ -29,6 +29,8 @@ WAYS = {
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """What `fit_three_ways` found."""
+
     fits: Mapping[str, Mapping[str, Measurement]]
     """By measured parameter, and then by "joint", "flow", "gaussian" or "statistics"."""
 
@@ -117,7 +119,10 @@ def _check_names(
     if not measured or not set(measured) <= set(own):
         raise InputError(f"name what is measured, from the far detector's own {quote_names(own)}")
     for name, meant in lookalikes(set(own) - set(measured), set(flow.names) - set(far.names)):
-        raise InputError(f"the flow does not constrain {name!r}: call it {meant!r}, or less alike")
+        raise InputError(
+            f"the flow does not constrain {name!r}: "
+            f"rename it to {meant!r}, or to something less like that if it is a separate parameter"
+        )
     if periodic := [*far.parameters.periodic, *flow.periodic]:
         raise InputError(f"this fit takes no periodic parameter, such as {periodic[0]!r}")
 

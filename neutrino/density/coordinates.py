@@ -21,12 +21,15 @@ MAX_SOFTENING = 1e-3
 MIN_SOFTENING = 1e-6
 # A column that those before it fix to this share of its spread has no density of its own.
 MIN_FREEDOM = 1e-5
+# The support: from how many events a tail's decay length is found, how many of those lengths it
+# reaches, and its least margin as a share of the range.
 OUTERMOST, DECAY_LENGTHS, MIN_MARGIN = 30, 15.0, 0.01
 
 
 class Coordinates:
-    """Fitted to weighted `points`, whose first `nuisances` columns keep their place, as does the
-    last.
+    """The fixed layers for weighted `points`, as `stack`, and the `order` of their coordinates.
+
+    The first `nuisances` columns and the last, the energy, keep their places.
     """
 
     def __init__(
@@ -108,6 +111,7 @@ def _energy_transfer(x: Floats, muon: int) -> tuple[Stack, Stack]:
 
 
 def _unbinding(place: int, values: Floats, lower: float, upper: float) -> Stack:
+    """The layer, if one is needed, that makes the coordinate at `place` unbounded."""
     ends = [end for end in (lower, upper) if np.isfinite(end)]
     if not ends:
         return []

@@ -17,8 +17,9 @@ from nfconstraint.layers.base import join
 from nfconstraint.neutrino.density.conditional import Conditional, Parts
 from nfconstraint.neutrino.density.rate import relative_rate
 from nfconstraint.neutrino.density.record import Range, read_description
-from nfconstraint.neutrino.density.sample import BLOCK_ROWS
+from nfconstraint.neutrino.density.sample import blocks
 from nfconstraint.neutrino.simulation import Events, as_events
+from nfconstraint.neutrino.simulation.derived import with_derived
 from nfconstraint.parameters import Parameters
 
 SPECTRUM_POINTS, SPECTRUM_NODES = 2**14, 32
@@ -65,8 +66,8 @@ class EventDensity:
 
     def log_prob(self, events: Any, nuisance: Any = None) -> Floats:
         """ln q of each event, which is `-inf` outside the bounds."""
-        points = self._points(as_events(events, self.flow.names[len(self.nuisances) :]), nuisance)
         count = len(self.nuisances)
+        points = self._points(as_events(events, self.flow.names[count:]), nuisance)
         if not count:
             return self.flow.log_prob(points)
         return self.flow.log_prob(points) - self._parts.log_prob_of_nuisances(points[:, :count])
@@ -77,18 +78,19 @@ class EventDensity:
         If the density has nuisance parameters, the events' own columns give them, or else they
         are nominal.
         """
-        events, count = as_events(events), len(self.nuisances)
+        count = len(self.nuisances)
+        events = with_derived(as_events(events), self.flow.names[count:])
         varied = any(name in events for name in self.nuisances)
         points = self._points(events, events.array(self.nuisances) if varied else None)
-        blocks = [self._parts.density.to_base(points[rows]) for rows in _blocks(len(points))]
-        return np.concatenate(blocks)[:, np.argsort(self._parts.order)[count:]]
+        scores = np.vstack([self._parts.density.to_base(block) for block in blocks(points)])
+        return scores[:, np.argsort(self._parts.order)[count:]]
 
     def sample(self, count: int, seed: sampling.Seed = None, nuisance: Any = None) -> Events:
         count = sampling.checked_count(count, "the number of events")
         shape = (count, len(self.observables) + 1)
         scores, values = sampling.generator(seed).standard_normal(shape), self._values(nuisance)
         values = np.broadcast_to(values, (count, len(self.nuisances)))
-        points = np.concatenate([self._from_scores(scores[b], values[b]) for b in _blocks(count)])
+        points = np.vstack(list(map(self._from_scores, blocks(scores), blocks(values))))
         return Events(dict(zip((*self.observables, self.energy), points.T, strict=True)))
 
     def quasi_sample(self, points: int = SPECTRUM_POINTS, nuisance: Any = None) -> Array:
@@ -106,10 +108,9 @@ class EventDensity:
     def covers(self, observables: Floats) -> NDArray[np.bool_]:
         """Whether the simulation could have given each row of `observables`."""
         inside = np.asarray(self._in_range(observables).all(axis=1))
-        rows, judged = np.flatnonzero(inside), self._off_the_bounds(observables)
-        for block in _blocks(len(rows)):
-            scores = self.given(judged[rows[block]]).observable_scores
-            inside[rows[block]] = _within(scores, self.description.latent_support).all(axis=1)
+        for rows in blocks(np.flatnonzero(inside)):
+            scores = self.given(self._off_the_bounds(observables[rows])).observable_scores
+            inside[rows] = _within(scores, self.description.latent_support).all(axis=1)
         return inside
 
     def check(self, events: Any, excused: Any = False) -> None:
@@ -155,7 +156,7 @@ class EventDensity:
         return nuisance
 
     def _in_one_library(self, values: Array, rows: Array) -> tuple[Parts, Array, Array]:
-        """The model, the nuisance `values` for each of the `rows`, and those."""
+        """The model, the nuisance `values` for each row, and the `rows`: all in JAX if any is."""
         parts = self._parts
         if is_jax_array(values) or is_jax_array(rows):
             import jax.numpy as jnp
@@ -183,7 +184,10 @@ class EventDensity:
         return qmc.Sobol(len(self.observables) + 1, seed=0, bits=52).random(points)
 
     def _off_the_bounds(self, observables: Floats) -> Floats:
-        """An angle of 0 is ordinary, but on a logarithmic scale it is far beyond every other."""
+        """Values between a bound and the nearest simulated value, moved onto the latter.
+
+        An angle of 0 is ordinary, but on a logarithmic scale it is far beyond every other.
+        """
         own = slice(len(self.nuisances), -1)
         low, high = np.transpose(self.description.support[own])
         least, most = np.transpose(self.description.simulated[own])
@@ -211,11 +215,6 @@ def as_density(source: EventDensity | Flow | PathLike) -> EventDensity:
 def _within(rows: Floats, ranges: tuple[Range, ...]) -> NDArray[np.bool_]:
     low, high = np.transpose(ranges)
     return (rows >= low) & (rows <= high)
-
-
-def _blocks(count: int) -> list[slice]:
-    """At least one, so that no events give an empty result."""
-    return [slice(start, start + BLOCK_ROWS) for start in range(0, max(count, 1), BLOCK_ROWS)]
 
 
 def _count(chosen: NDArray[np.bool_]) -> str:

@@ -13,7 +13,7 @@ from nfconstraint.model import Model
 from nfconstraint.neutrino.density.coordinates import Coordinates
 from nfconstraint.neutrino.density.family import EventFamily, Sizes
 from nfconstraint.neutrino.density.record import Review
-from nfconstraint.neutrino.density.sample import MAX_HELD_OUT, SURVEY_ROWS, Sample, Split
+from nfconstraint.neutrino.density.sample import MAX_HELD_OUT, SURVEY_ROWS, Sample, Split, blocks
 from nfconstraint.parameters import Parameters
 from nfconstraint.sampling import generator
 from nfconstraint.training.learning.buffer import Columns
@@ -32,7 +32,7 @@ HEAVIEST = 2.0
 # The pull towards zero, against that for a chain, whose density is nearly Gaussian.
 LOOSENESS = 0.1
 # What the ratio of a reweighted event's two weights counts for, against its likelihood.
-DIVISION = 30.0
+RATIO_WEIGHT = 30.0
 
 
 def default_steps(worth: float) -> int:
@@ -57,7 +57,7 @@ def learn(
     watch = _Watch(events, steps, display)
     trial = _whole_chunks(steps / 2 / len(DAMPINGS)) if events.worth < PLENTY else 0
     rows = _rows(coordinates, events.fitted, rate)
-    problem = Problem(_surprise, rows, None, events.worth, LOOSENESS, watch.misfit, BATCH, trial)
+    problem = Problem(_loss, rows, None, events.worth, LOOSENESS, watch.misfit, BATCH, trial)
     run = Descent(family, problem, generator(seed), watch.count)
     damping = run.loosen() if trial else 0.0
     stage = _whole_chunks((steps - run.taken) / 2)
@@ -97,8 +97,9 @@ def _rows(coordinates: Coordinates, sample: Sample, rate: Rate) -> Columns:
     """Drawing events by their weights would add noise of its own, so each carries its weight."""
 
     def working(points: Floats) -> Floats:
-        blocks = Sample(points, sample.weights).blocks()
-        return np.vstack([coordinates.to_working(block).astype(np.float32) for block in blocks])
+        return np.vstack(
+            [coordinates.to_working(block).astype(np.float32) for block in blocks(points)]
+        )
 
     joint = sample.joint_weights
     copies = np.ceil(joint / (HEAVIEST * joint.mean())).astype(int).clip(1)
@@ -115,17 +116,18 @@ def _rows(coordinates: Coordinates, sample: Sample, rate: Rate) -> Columns:
     return {name: np.repeat(column, copies, axis=0) for name, column in rows.items()}
 
 
-def _surprise(density: Density, rows: Mapping[str, Array]) -> Array:
+def _loss(density: Density, rows: Mapping[str, Array]) -> Array:
+    """The weighted mean of -ln q and, with twins, the cross entropy of telling them apart."""
     if "twin" not in rows:
         return -(rows["weight"] * density.log_prob(rows["points"])).mean()
     xp, weights = namespace(rows["twin"]), (rows["weight"], rows["twin_weight"])
     own, twin = xp.split(density.log_prob(xp.concat([rows["points"], rows["twin"]])), 2)
     # How an event's weight divides between its twins. Once that is right, this term has no noise.
     odds = own - twin + rows["log_odds"]
-    division = weights[0] * softplus(-odds) + weights[1] * softplus(odds)
-    return (DIVISION * division - weights[0] * own - weights[1] * twin).mean()
+    ratio_loss = weights[0] * softplus(-odds) + weights[1] * softplus(odds)
+    return (RATIO_WEIGHT * ratio_loss - weights[0] * own - weights[1] * twin).mean()
 
 
 def _mean_log_prob(density: Density, sample: Sample) -> float:
-    values = np.concatenate([density.log_prob(block) for block in sample.blocks()])
+    values = np.concatenate([density.log_prob(block) for block in blocks(sample.points)])
     return float(np.average(values, weights=sample.weights))

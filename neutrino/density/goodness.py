@@ -12,6 +12,8 @@ from nfconstraint.errors import InputError
 from nfconstraint.neutrino.density.event_density import EventDensity
 from nfconstraint.neutrino.density.keys import row_keys, totals
 from nfconstraint.neutrino.simulation import as_events
+from nfconstraint.neutrino.simulation.derived import with_derived
+from nfconstraint.neutrino.simulation.events import effective_count
 from nfconstraint.sampling import checked_count
 
 REACH, MAX_BINS = 3.0, 1000
@@ -23,6 +25,8 @@ Integers = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class GoodnessOfFit:
+    """What `goodness_of_fit` found."""
+
     chi2: float
     dof: int
     p_value: float
@@ -51,7 +55,8 @@ def goodness_of_fit(density: EventDensity, events: Any, bins: int = 50) -> Goodn
     Each latent coordinate has `bins` bins from -3 to 3, and the outermost reach to infinity.
     Neighbours are joined until every cell expects enough events.
     """
-    events, names = as_events(events), (*density.observables, density.energy)
+    names = (*density.observables, density.energy)
+    events = with_derived(as_events(events), names)
     if not 4 <= (bins := checked_count(bins, "bins")) <= MAX_BINS:
         raise InputError(f"bins must be from 4 to {MAX_BINS}, not {bins}")
     events = events.select(events.each_weight > 0)
@@ -85,11 +90,10 @@ def _events_and_cells(weights: Floats) -> tuple[float, float]:
     With `n` events in each of `k` cells, χ² is too large by about `k / n` times the weights'
     skew. That must stay well under its spread, √(2k).
     """
-    first, second, third = (np.sum((weights / weights.max(initial=0)) ** n) for n in (1, 2, 3))
-    if (effective := first**2 / second if len(weights) else 0.0) < MIN_EVENTS:
+    if (effective := effective_count(weights)) < MIN_EVENTS:
         raise InputError(f"too few events for a χ² test: they are worth {effective:.0f}")
-    skew = third * first / second**2 - 1
-    return float(effective), max((effective / (4 + 20 * skew)) ** (2 / 3), MIN_CELLS)
+    skew = np.sum((weights / weights.sum()) ** 3) * effective**2 - 1
+    return effective, max((effective / (4 + 20 * skew)) ** (2 / 3), MIN_CELLS)
 
 
 def _join_bins(places: Integers, below: Floats, least: float) -> tuple[Integers, Floats]:

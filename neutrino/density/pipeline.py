@@ -22,6 +22,7 @@ from nfconstraint.neutrino.density.record import Description, RateTerm, as_metad
 from nfconstraint.neutrino.density.sample import (
     SURVEY_ROWS,
     Sample,
+    blocks,
     bounded_columns,
     checked_sample,
     split,
@@ -126,7 +127,7 @@ def _rate(sample: Sample, nominal: Floats) -> dict[str, Any]:
     if count:
         terms = fit_rate(sample.points[:, :count] - nominal, sample.weights)
         some = sample.at_most(SURVEY_ROWS)
-        rates = [relative_rate(terms, block[:, :count] - nominal) for block in some.blocks()]
+        rates = [relative_rate(terms, block[:, :count] - nominal) for block in blocks(some.points)]
         total *= np.average(1 / np.concatenate(rates), weights=some.weights)
     return {"nominal": nominal.tolist(), "log_rate": terms, "total": total}
 
@@ -140,7 +141,9 @@ def _ranges(sample: Sample, parameters: Parameters) -> dict[str, Any]:
 
 
 def _latent_support(model: Model, nuisances: int, sample: Sample) -> Any:
-    scores = np.vstack([model.density.to_base(block) for block in sample.blocks()])[:, nuisances:-1]
+    scores = np.vstack(
+        [model.density.to_base(rows)[:, nuisances:-1] for rows in blocks(sample.points)]
+    )
     low = np.minimum(scores.min(axis=0) - LATENT_MARGIN, -LATENT_REACH)
     high = np.maximum(scores.max(axis=0) + LATENT_MARGIN, LATENT_REACH)
     return np.c_[low, high].tolist()

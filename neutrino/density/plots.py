@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from nfconstraint.arrays import Floats
-from nfconstraint.errors import needs_extra
-
-with needs_extra("train"):
-    from matplotlib.axes import Axes
-    from matplotlib.colors import LogNorm
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Circle
-
 from nfconstraint.neutrino.density.event_density import EventDensity
+from nfconstraint.neutrino.plotting import (
+    BLUE,
+    ORANGE,
+    Axes,
+    Circle,
+    Figure,
+    LogNorm,
+    new_figure,
+    plain,
+)
 from nfconstraint.neutrino.simulation import as_events
+from nfconstraint.neutrino.simulation.derived import with_derived
 
 LABELS = {
     "p_mu": r"$p_\mu$ (GeV)",
@@ -28,11 +31,11 @@ MAX_EVENTS, MAX_PAIRS, LATENT_REACH = 1_000_000, 6, 4.5
 
 def plot_training(density: EventDensity) -> Figure:
     """Mean ln q against the step, on fitted events and on those kept apart."""
-    figure = Figure(figsize=(6, 4), dpi=130, layout="constrained")
+    figure = new_figure(6, 4)
     axes, curve = figure.subplots(), density.description.curve
     steps = [review.step for review in curve]
-    axes.plot(steps, [review.training for review in curve], ".-", c="#0072b2", label="Training")
-    axes.plot(steps, [r.validation for r in curve], ".--", c="#d55e00", label="Validation")
+    axes.plot(steps, [review.training for review in curve], ".-", c=BLUE, label="Training")
+    axes.plot(steps, [r.validation for r in curve], ".--", c=ORANGE, label="Validation")
     axes.set(xlabel="Step", ylabel="Mean log-density", xlim=(0, None))
     axes.legend()
     return figure
@@ -43,14 +46,15 @@ def plot_latent(density: EventDensity, events: Any) -> Figure:
 
     A right density makes every lower panel a round unit Gaussian. Circles mark 1, 2 and 3σ.
     """
-    events, names = as_events(events), (*density.observables, density.energy)
+    names = (*density.observables, density.energy)
+    events = with_derived(as_events(events), names)
     events = events.select(slice(None, None, 1 + len(events) // MAX_EVENTS))
     points, latent, weights = events.array(names), density.latent(events), events.each_weight
     ranges = np.quantile(points, [0.0, 0.998], axis=0, weights=weights, method="inverted_cdf").T
     pairs = list(combinations(range(len(names)), 2))[-MAX_PAIRS:]
-    figure = Figure(figsize=(3.6 * len(pairs), 6.8), dpi=130, layout="constrained")
+    figure = new_figure(3.6 * len(pairs), 6.8)
     panels = figure.subplots(2, len(pairs), squeeze=False)
-    labels = [LABELS.get(name, name.replace("$", r"\$")) for name in names]
+    labels = [LABELS.get(name, plain(name)) for name in names]
     for (upper, lower), (i, j) in zip(panels.T, pairs, strict=True):
         _draw_counts(upper, points[:, [i, j]], weights, ranges[[i, j]])
         upper.set(xlabel=labels[i], ylabel=labels[j])

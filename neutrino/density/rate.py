@@ -38,9 +38,10 @@ def fit_rate(offsets: Floats, weights: Floats) -> tuple[RateTerm, ...]:
     points, rates, variances = points[rows] / unit, rates[rows], variances[rows]
 
     def attempt(factors: list[Factors]) -> tuple[float, float, list[Factors], Floats]:
+        """First comes the Bayesian information criterion, by which the polynomial is chosen."""
         coefficients, misfit = _regress(_products(points, factors), rates)
-        price = len(rates) * math.log(misfit + 1e-16) + len(factors) * math.log(len(rates))
-        return price, misfit, factors, coefficients
+        bic = len(rates) * math.log(misfit + 1e-16) + len(factors) * math.log(len(rates))
+        return bic, misfit, factors, coefficients
 
     _, misfit, factors, coefficients = min(map(attempt, candidates), key=lambda found: found[0])
     if misfit > 3 * variances.mean() + MAX_MISFIT**2:

@@ -66,7 +66,6 @@ def read_description(model: Model) -> Description:
         and all(i < len(found.nominal) for term in found.log_rate for i in term.factors),
         "its description does not fit its parameters",
     )
-    # Another program may write a description, and need not repeat Python's JSON to the letter.
     require(
         fields.get("checksum") == _checksum(fields, model),
         "its flow was reshaped, or its rate or support changed, after fit_density made it",

@@ -9,9 +9,10 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.density.coordinates import with_rounding
-from nfconstraint.neutrino.density.keys import row_keys
+from nfconstraint.neutrino.density.keys import row_keys, totals
 from nfconstraint.neutrino.simulation import Events, as_events
 from nfconstraint.neutrino.simulation.columns import refuse
+from nfconstraint.neutrino.simulation.events import effective_count
 from nfconstraint.parameters import Parameters
 
 PHYSICAL_BOUNDS = {
@@ -46,8 +47,9 @@ class Sample:
     points: Floats
     weights: Floats
     reference: Floats | None = None
-    """Of reweighted events: the nuisance parameters of each one's otherwise equal twin."""
+    """For events from `vary`: the nuisance values at which every event has a second weight."""
     twin_weights: Floats | None = None
+    """Those second weights. An event at the `reference` values is called its twin."""
 
     @property
     def joint_weights(self) -> Floats:
@@ -60,9 +62,6 @@ class Sample:
         twin_weights = None if self.twin_weights is None else self.twin_weights[rows]
         return Sample(self.points[rows], self.weights[rows], self.reference, twin_weights)
 
-    def blocks(self) -> list[Floats]:
-        return np.array_split(self.points, 1 + len(self) // BLOCK_ROWS)
-
     def at_most(self, count: int) -> "Sample":
         if len(self) <= count:
             return self
@@ -74,6 +73,11 @@ class Split(NamedTuple):
     apart: Sample
     worth: float
     """The fitted events, counted as independent ones without weights."""
+
+
+def blocks(rows: Any) -> list[Any]:
+    """Pieces that bound the memory used. There is at least one, so no rows give an empty result."""
+    return np.array_split(rows, 1 + len(rows) // BLOCK_ROWS)
 
 
 def bounded_columns(
@@ -127,11 +131,10 @@ def split(sample: Sample, nuisances: int, seed: int) -> Split:
     apart = keys < np.uint64(2**64 * min(HELD_OUT_SHARE, MAX_HELD_OUT / len(sample)))
     fitted = ~apart & (sample.joint_weights > 0)
     origins = np.unique(keys[fitted], return_inverse=True)[1]
-    joined = np.bincount(origins, weights[fitted] / weights.max())
-    worth = joined.sum() ** 2 / np.sum(joined**2)
-    if not worth >= MIN_EVENTS * (1 - 2 * HELD_OUT_SHARE):
+    worth = effective_count(totals(origins, weights[fitted]))
+    if worth < MIN_EVENTS * (1 - 2 * HELD_OUT_SHARE):
         raise InputError(
             f"a density needs at least {MIN_EVENTS} events, but with their weights and repeats "
             f"these are worth {worth:.0f}"
         )
-    return Split(sample[fitted], sample[apart & (weights > 0)], float(worth))
+    return Split(sample[fitted], sample[apart & (weights > 0)], worth)

@@ -56,7 +56,7 @@ def vary(
     reference = throws[np.argmin(np.sum(offsets**2, axis=1))]
 
     def weighted(own: Events, throw: Floats) -> Floats:
-        factors = as_floats(reweight(own, throw), "the result of reweight")
+        factors = as_floats(reweight(own, throw.copy()), "the result of reweight")
         if factors.shape not in ((), (len(own),)):
             raise InputError(f"reweight gave shape {factors.shape} for {len(own)} events")
         # Every hand stands for the same exposure, so that the luck of the deal is not in the rate.

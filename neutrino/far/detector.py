@@ -15,19 +15,24 @@ from nfconstraint.flow import Flow, as_flow
 from nfconstraint.neutrino.comparison import Comparison, fit_three_ways, poisson_chi2
 from nfconstraint.neutrino.far.flux import checked_edges
 from nfconstraint.neutrino.far.link import Link
-from nfconstraint.neutrino.far.oscillation import DM2_RANGE, MEASURED, UNOSCILLATED, Oscillation
+from nfconstraint.neutrino.far.oscillation import (
+    DM2_RANGE,
+    MEASURED,
+    UNOSCILLATED,
+    OscillationPoint,
+)
 from nfconstraint.neutrino.near import Histogram, Systematics
-from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import T2K_BASELINE, Events, oscillation_phase
 from nfconstraint.neutrino.simulation.derived import completed
+from nfconstraint.neutrino.simulation.flux import BEAMS
 from nfconstraint.parameters import as_floats
 from nfconstraint.training import Target
 
 EDGES = (*np.linspace(0.3, 1, 15).round(2), 1.1, 1.25, 1.5, 2, 3)
 # Far more than any experiment has, so that the systematic uncertainties matter.
 EXPOSURE = 3_000_000
-# Events of one bin whose phases are this close, in radians, oscillate together. That moves a
-# survival probability by less than 1e-4.
+# Events of one bin whose phases are this close, in radians, oscillate together. At the default
+# Δm² that moves a survival probability by less than 1e-4, and the error grows with its square.
 PHASE_STEP = 0.03
 START_GRID = 400
 
@@ -72,7 +77,9 @@ class FarDetector:
 
         bins = np.searchsorted(edges, events["E_reco"], "right") - 1
         bins += self.shape[1] * (events["pdg_nu"] != BEAMS[self.beams[0]])
-        steps = oscillation_phase(events["E_nu"], Oscillation().dm2, baseline) // PHASE_STEP
+        # A cell holds the events of one bin and one step of the phase. Its energy is their harmonic
+        # mean, and `_bins` adds the cells up.
+        steps = oscillation_phase(events["E_nu"], OscillationPoint().dm2, baseline) // PHASE_STEP
         size = np.prod(self.shape)
         keys, cells = np.unique(steps.astype(np.intp) * size + bins, return_inverse=True)
         self._cells = Histogram(systematics, events, cells, len(keys), "sk")
@@ -82,11 +89,11 @@ class FarDetector:
         places = keys % size, np.arange(len(keys))
         self._bins = sparse.csr_array((np.ones(len(keys)), places), shape=(size, len(keys)))
 
-    def rates(self, x: Any, oscillation: Oscillation = UNOSCILLATED) -> Floats:
+    def rates(self, x: Any, oscillation: OscillationPoint = UNOSCILLATED) -> Floats:
         """The expected counts at one point of the systematic parameters, or at each row."""
         return self._folded(self._cells.rates(x), oscillation)
 
-    def pseudo_data(self, oscillation: Oscillation, seed: sampling.Seed = None) -> Floats:
+    def pseudo_data(self, oscillation: OscillationPoint, seed: sampling.Seed = None) -> Floats:
         """Poisson counts, with the systematic parameters at their nominal values."""
         expected = self.rates(self.systematics.nominal, oscillation)
         return sampling.generator(seed).poisson(expected).astype(float)
@@ -94,7 +101,7 @@ class FarDetector:
     def predict(
         self,
         flow: Flow | PathLike,
-        oscillation: Oscillation = UNOSCILLATED,
+        oscillation: OscillationPoint = UNOSCILLATED,
         count: int = 10_000,
         seed: sampling.Seed = None,
     ) -> Prediction:
@@ -110,7 +117,7 @@ class FarDetector:
         counts, link = self._checked(counts), self._link(flow)
 
         def chi2(values: Floats) -> tuple[Floats, Floats]:
-            oscillation, x = Oscillation(*values[:2]), values[2:]
+            oscillation, x = OscillationPoint(*values[:2]), values[2:]
             cells, jacobian = self._cells.jacobian(link.fill(x))
             survival = oscillation.survival(self._energies, self.baseline)
             expected = self._bins @ (cells * survival)
@@ -139,7 +146,7 @@ class FarDetector:
     def _link(self, flow: Flow | PathLike) -> Link:
         return Link(as_flow(flow), self.systematics.prior, self._needed)
 
-    def _folded(self, cells: Floats, oscillation: Oscillation) -> Floats:
+    def _folded(self, cells: Floats, oscillation: OscillationPoint) -> Floats:
         surviving = cells * oscillation.survival(self._energies, self.baseline)
         return (surviving @ self._bins.T).reshape(*cells.shape[:-1], *self.shape)
 
@@ -148,7 +155,7 @@ class FarDetector:
         splittings = np.linspace(*DM2_RANGE, START_GRID)[1:-1]
         depths = np.linspace(0.05, 0.95, 19)
         whole = self._folded(cells, UNOSCILLATED).ravel()
-        lost = whole - [self._folded(cells, Oscillation(1, own)).ravel() for own in splittings]
+        lost = whole - [self._folded(cells, OscillationPoint(1, own)).ravel() for own in splittings]
         chi2 = poisson_chi2(counts, whole - depths[:, None, None] * lost)
         depth, splitting = np.unravel_index(chi2.argmin(), chi2.shape)
         return depths[depth], splittings[splitting]

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nfconstraint.errors import needs_extra
-
-with needs_extra("train"):
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 from nfconstraint.adapters.prediction import Prediction
 from nfconstraint.arrays import Floats
-from nfconstraint.neutrino.comparison.figures import two_rows
 from nfconstraint.neutrino.far.detector import FarDetector
+from nfconstraint.neutrino.plotting import (
+    BLUE,
+    GREEN,
+    Axes,
+    Figure,
+    two_rows,
+)
 
-BAND_COLOURS = ("#0072b2", "#009e73")
+BAND_COLOURS = (BLUE, GREEN)
 BEAM_TITLES = {"numode": "Neutrino beam", "anumode": "Antineutrino beam"}
 
 

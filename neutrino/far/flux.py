@@ -10,7 +10,7 @@ from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, as_flow
 from nfconstraint.neutrino.far.link import Link
-from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, Oscillation
+from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, OscillationPoint
 from nfconstraint.neutrino.near import FluxParameters
 from nfconstraint.neutrino.simulation import T2K_BASELINE, FluxRelease
 from nfconstraint.neutrino.simulation.columns import MAX_MEDIAN_GEV
@@ -28,7 +28,7 @@ def predict_far_flux(
     edges: ArrayLike,
     beam: str = "numode",
     flavour: str | None = None,
-    oscillation: Oscillation = UNOSCILLATED,
+    oscillation: OscillationPoint = UNOSCILLATED,
     *,
     parameters: FluxParameters | None = None,
     baseline: float = T2K_BASELINE,
@@ -43,12 +43,11 @@ def predict_far_flux(
     flux, edges = release.flux("sk", beam, flavour), checked_edges(edges)
     if oscillation.sin2_2theta and flavour in ("nue", "nueb"):
         raise InputError(
-            "the oscillation is that of muon neutrinos, and says nothing of " + flavour
+            f"the oscillation is that of muon neutrinos, and says nothing of {flavour}"
         )
     if parameters is None:
         names, covariance = release.names, release.covariance
-        first = names.index(release.parameters("sk", beam, flavour)[0])
-        cuts = release.edges("sk", beam, flavour)[1:-1]
+        first, cuts = release.bins("sk", beam, flavour)
     elif flavour in (None, MAIN_FLAVOUR[beam]) and ("sk", beam) in parameters.bins:
         names, covariance = parameters.names, parameters.covariance
         first, cuts = parameters.bins["sk", beam]
@@ -58,6 +57,7 @@ def predict_far_flux(
     steps = np.linspace(edges[:-1], edges[1:], STEPS + 1).ravel()
     fine = np.unique(np.clip(np.concatenate([steps, cuts, flux.edges]), edges[0], edges[-1]))
     energy = (fine[1:] + fine[:-1]) / 2
+    # The surviving flux that each parameter scales, in each of the bins.
     parts = np.zeros((len(names), len(edges) - 1))
     places = (
         first + np.searchsorted(cuts, fine[:-1], "right"),

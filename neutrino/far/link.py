@@ -55,6 +55,7 @@ class Link:
         return whole
 
     def pick(self, whole: Floats) -> Floats:
+        """From values for all of the prior's parameters to those for `names`."""
         return whole[..., self._places]
 
     def predict(
@@ -73,6 +74,7 @@ class Link:
         return replace(found, best_fit=frozen(function(self.fill(self.best_fit[None]))[0]))
 
     def _completed(self, given: Floats, pulls: Floats) -> Floats:
+        """The flow's values, then the linked ones at these `pulls` from their conditional mean."""
         count = self._count
         offset = (given - self._mean[:count]) @ self._whiten[:, :count].T
         linked = self._mean[count:] + (pulls - offset) @ self._spread.T
@@ -80,6 +82,7 @@ class Link:
 
 
 def _check(flow: Flow, prior: Gaussian, given: Gaussian, absent: Gaussian) -> None:
+    """Only far flux parameters can be linked, and only to a flow that kept all the near ones."""
     lacking = [name for name in absent.names if not name.startswith(FAR_PREFIX)]
     if absent.names and not any(name.startswith(("nd280_", FAR_PREFIX)) for name in given.names):
         lacking = lacking or [name for name in prior.names if name not in flow.names]

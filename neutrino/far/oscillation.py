@@ -15,8 +15,8 @@ DM2_RANGE = (0.0, 0.02)
 
 
 @dataclass(frozen=True)
-class Oscillation:
-    """Two-flavour disappearance, with Δm² in eV²."""
+class OscillationPoint:
+    """Values of the parameters of two-flavour disappearance, with Δm² in eV²."""
 
     sin2_2theta: float = 0.96
     dm2: float = 2.463e-3
@@ -38,4 +38,4 @@ class Oscillation:
         return -np.stack([np.sin(phase) ** 2, self.sin2_2theta * np.sin(2 * phase) * per_dm2], 1)
 
 
-UNOSCILLATED = Oscillation(0.0)
+UNOSCILLATED = OscillationPoint(0.0)

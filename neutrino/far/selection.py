@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from nfconstraint import sampling
-from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.near import pseudo_data
-from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import Events, FluxRelease, as_events, t2k_like_release
 from nfconstraint.neutrino.simulation.derived import completed
-from nfconstraint.neutrino.simulation.kinematics import BINDING, MUON, NUCLEON
+from nfconstraint.neutrino.simulation.flux import BEAMS
+from nfconstraint.neutrino.simulation.kinematics import elastic_energy
 
 MUON_THRESHOLD, PION_THRESHOLD = 0.2, 0.16  # GeV
 MOMENTUM_RESOLUTION = 0.03
@@ -36,8 +35,8 @@ def far_events(
             far, near = (release.flux(at, beam)(events["E_nu"][own]) for at in ("sk", "nd280"))
             ratio[own] = np.divide(far, near, out=np.zeros_like(far), where=near > 0)
     p_reco = events["p_mu"] * rng.normal(1, MOMENTUM_RESOLUTION, len(events))
-    measured = events.with_columns(E_reco=elastic_energy(p_reco, events["cos_theta_mu"]))
-    return measured.with_weights(events.each_weight * ratio)
+    measured = np.maximum(elastic_energy(p_reco, events["cos_theta_mu"]), 0)
+    return events.with_columns(E_reco=measured).with_weights(events.each_weight * ratio)
 
 
 def _single_rings(events: Events) -> Events:
@@ -48,11 +47,3 @@ def _single_rings(events: Events) -> Events:
     else:
         raise InputError("the far detector vetoes pions, so the events need p_pion_1 or flagCC0pi")
     return events.select(f"abs(pdg_lepton) == 13 and p_mu > {MUON_THRESHOLD} and {no_pion}")
-
-
-def elastic_energy(p_mu: Floats, cosine: Floats) -> Floats:
-    """The neutrino's energy if it hit a bound nucleon at rest, or 0 if it cannot have."""
-    bound, e_mu = NUCLEON - BINDING, np.hypot(p_mu, MUON)
-    room = bound - e_mu + p_mu * cosine
-    twice = NUCLEON**2 - bound**2 - MUON**2 + 2 * bound * e_mu
-    return np.divide(twice, 2 * room, out=np.zeros_like(room), where=room > 0)

@@ -16,7 +16,7 @@ from nfconstraint.neutrino.comparison import Comparison
 from nfconstraint.neutrino.far.detector import EXPOSURE, FarDetector
 from nfconstraint.neutrino.far.flux import predict_far_flux
 from nfconstraint.neutrino.far.link import FAR_PREFIX
-from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, Oscillation
+from nfconstraint.neutrino.far.oscillation import UNOSCILLATED, OscillationPoint
 from nfconstraint.neutrino.far.selection import far_events
 from nfconstraint.neutrino.near import NearDetector
 from nfconstraint.neutrino.simulation import FluxRelease, t2k_like_release
@@ -25,15 +25,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FLUX_EDGES = np.linspace(0.2, 1.5, 27)
-TRUTH = Oscillation()
+TRUTH = OscillationPoint()
 STAGES = {"unoscillated": UNOSCILLATED, "oscillated": TRUTH}
 
 
 @dataclass(frozen=True, eq=False)
 class FarStudy:
+    """What `study_far_detector` found."""
+
     detector: FarDetector
     counts: Floats
-    """The pseudo-data, with the default `Oscillation`."""
+    """The pseudo-data, with the default `OscillationPoint`."""
     comparison: Comparison
     flux: Mapping[str, Mapping[str, Prediction]]
     """By beam mode, and then "unoscillated" or "oscillated", in the bins `FLUX_EDGES`."""

@@ -1,7 +1,11 @@
-"""The parameters that scale the flux in bins of true neutrino energy."""
+"""The parameters that scale the flux in bins of true neutrino energy.
+
+Every neutrino counts as the neutrino beam's, and every antineutrino as the other beam's.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +14,7 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.near.binning import equal_cuts
 from nfconstraint.neutrino.simulation import Events, FluxRelease
-from nfconstraint.neutrino.simulation.flux import DETECTORS
-
-BEAMS = {"numode": 14, "anumode": -14}
-"""Each beam mode's neutrino. There is no wrong-sign component."""
+from nfconstraint.neutrino.simulation.flux import BEAMS, DETECTORS
 
 SIGMA = 0.03
 # The share of a bin's variance that it has in common with its neighbours, the change in ln E over
@@ -57,16 +58,8 @@ class FluxParameters:
     @classmethod
     def from_release(cls, release: FluxRelease) -> "FluxParameters":
         """All of a release's. Those that scale no event are constrained through the covariance."""
-        names = tuple(release.names)
-        layout = {
-            (detector, beam): (
-                names.index(release.parameters(detector, beam)[0]),
-                release.edges(detector, beam)[1:-1],
-            )
-            for detector in DETECTORS
-            for beam in BEAMS
-        }
-        return cls(names, release.covariance, layout)
+        layout = {key: release.bins(*key) for key in product(DETECTORS, BEAMS)}
+        return cls(release.names, release.covariance, layout)
 
     def index(self, events: Events, detector: str = "nd280") -> NDArray[np.intp]:
         """The position in `names` of each event's parameter. The outermost bins have no end."""

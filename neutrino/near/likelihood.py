@@ -1,5 +1,6 @@
 """The near detector's likelihood, its best fit and its `Target`."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from nfconstraint.parameters import quote_names
 from nfconstraint.sampling import Seed, checked_count, generator
 from nfconstraint.training import Target
 
+# The columns that the detector needs, and the branch of a flat tree that gives each.
 NEEDED = {"E_nu": "Enu_true", "p_mu": "ELep", "cos_theta_mu": "CosLep", "pdg_lepton": "PDGLep"}
 # Totals that differ by more than this were not scaled to one exposure.
 MAX_RATIO = 1.8
@@ -68,6 +70,12 @@ class NearDetector:
         samples = np.repeat(list(binning.grids), list(map(len, binning.grids.values())))
         for sample in binning.grids:
             self._check_exposure(samples == sample, f"in sample {sample}", MAX_PULL)
+        unsimulated = data["sample"][~np.isin(data["sample"], simulation["sample"])]
+        if len(unsimulated) >= MIN_EVENTS:
+            raise InputError(
+                f"{len(unsimulated):,} data events are in samples that the simulation lacks, such "
+                f"as sample {unsimulated[0]:g}: simulate those too, or leave them out of the data"
+            )
         self._relative_variance = self.histogram.variance / self.histogram.nominal**2
 
     @classmethod
@@ -76,10 +84,8 @@ class NearDetector:
     ) -> "NearDetector":
         """From the built-in generator, with as many independent interactions for pseudo-data."""
         count, rng = checked_count(interactions, "interactions", least=2), generator(seed)
-        simulation, data = (
-            Detector().observe(pseudo_data.generate(count, rng, release), rng) for _ in range(2)
-        )
-        return cls._with_release(simulation, data, release)
+        both = (pseudo_data.generate(count, rng, release) for _ in range(2))
+        return cls._observing(both, rng, release)
 
     @classmethod
     def from_events(
@@ -93,17 +99,16 @@ class NearDetector:
                     f"the events need {name!r}, which follows from {branch!r} in a NUISANCE flat "
                     f"tree, but have only {quote_names(events.names, 30)}"
                 )
-        halves = pseudo_data.halve(events, rng)
-        simulation, data = (Detector().observe(half, rng) for half in halves)
-        return cls._with_release(simulation, data, release)
+        return cls._observing(pseudo_data.halve(events, rng), rng, release)
 
     @classmethod
-    def _with_release(
-        cls, simulation: Events, data: Events, release: FluxRelease | None
+    def _observing(
+        cls, both: Iterable[Events], rng: np.random.Generator, release: FluxRelease | None
     ) -> "NearDetector":
-        return cls(
-            simulation, data, Systematics.for_events(simulation, release) if release else None
-        )
+        """`both` are the interactions of the simulation and of the data."""
+        simulation, data = (Detector().observe(events, rng) for events in both)
+        systematics = Systematics.for_events(simulation, release) if release else None
+        return cls(simulation, data, systematics)
 
     def nll(self, x: Any) -> Any:
         """-ln L with the prior, at one point or at each row. It is infinite outside the bounds."""
@@ -125,12 +130,6 @@ class NearDetector:
 
     def gradient(self, x: Any) -> Floats:
         return self.nll_and_gradient(x)[1]
-
-    def curvature(self, x: Any) -> Floats:
-        """The Hessian of -ln L that is expected at one point. It is always positive definite."""
-        rates, jacobian = self.histogram.jacobian(x)
-        variance = rates + self._relative_variance * rates**2
-        return jacobian.T @ (jacobian / variance[:, None]) + self.systematics.prior.precision
 
     def fit(self) -> tuple[Floats, Floats]:
         """The best fit, and the inverse of the Hessian there."""
@@ -178,10 +177,16 @@ class NearDetector:
         with np.errstate(invalid="ignore"):  # where data meet a rate of zero
             return values, (by_rate[:, None] @ jacobian)[:, 0] + pulls
 
+    def _expected_errors(self, point: Floats) -> Floats:
+        """Each parameter's error with the others fixed, for data that equal the rates."""
+        rates, jacobian = self.histogram.jacobian(point)
+        variance = rates + self._relative_variance * rates**2
+        return (1 / variance @ jacobian**2 + np.diag(self.systematics.prior.precision)) ** -0.5
+
     @cached_property
     def _fitted(self) -> tuple[Floats, Floats]:
         start, lower, upper = self.systematics.nominal, *self.systematics.parameters.limits
-        scale = np.diag(self.curvature(start)) ** -0.5
+        scale = self._expected_errors(start)
 
         def scaled(z: Floats) -> tuple[float, Floats]:
             values, gradients = self._with_gradient((start + scale * z)[None])

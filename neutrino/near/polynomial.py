@@ -15,6 +15,8 @@ from nfconstraint.neutrino.near.event_sums import SortedEvents
 
 # Beyond this the coefficients no longer fit in memory or pay for the time to find them.
 MAX_DIALS = 12
+# A cell's number is its bin times this, plus its flux parameter.
+FLUX_INDICES = 2**16
 
 
 class Polynomial:
@@ -22,7 +24,7 @@ class Polynomial:
         cells = _cells(events)
         order = np.argsort(cells, kind="stable")
         found, starts = np.unique(cells[order], return_index=True)
-        bins, self._flux_index = np.divmod(found, _FLUX_INDICES)
+        bins, self._flux_index = np.divmod(found, FLUX_INDICES)
         self._fill = sparse.csr_array(
             (np.ones(len(found)), (bins, np.arange(len(found)))),
             shape=(len(events.starts) - 1, len(found)),
@@ -44,12 +46,9 @@ class Polynomial:
         return (self._fill @ (cells * flux.T[self._flux_index])).T
 
 
-_FLUX_INDICES = 2**16
-
-
 def _cells(events: SortedEvents) -> np.ndarray:
     sizes = np.diff(events.starts).astype(np.intp)
-    return np.repeat(np.arange(len(sizes)), sizes) * _FLUX_INDICES + events.flux_index
+    return np.repeat(np.arange(len(sizes)), sizes) * FLUX_INDICES + events.flux_index
 
 
 def _subset_products(rows: Floats) -> Floats:

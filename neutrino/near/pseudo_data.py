@@ -3,13 +3,13 @@
 import numpy as np
 
 from nfconstraint.errors import InputError
-from nfconstraint.neutrino.near.flux import BEAMS
 from nfconstraint.neutrino.simulation import (
     Events,
     FluxRelease,
     concatenate,
     generate_interactions,
 )
+from nfconstraint.neutrino.simulation.flux import BEAMS
 
 
 def generate(interactions: int, rng: np.random.Generator, release: FluxRelease | None) -> Events:

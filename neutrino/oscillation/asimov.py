@@ -16,6 +16,7 @@ from nfconstraint.neutrino.oscillation.experiments import chances
 from nfconstraint.neutrino.oscillation.likelihood import Likelihood
 from nfconstraint.neutrino.oscillation.probability import Oscillation
 from nfconstraint.neutrino.simulation import Events, as_events, concatenate
+from nfconstraint.neutrino.simulation.events import as_names
 
 BATCHES, LEAST_BATCHES = 16, 4
 ROWS = 10_000
@@ -27,6 +28,8 @@ STEP = 1e-5
 
 @dataclass(frozen=True)
 class Bias:
+    """What `Asimov.bias` found, by parameter."""
+
     values: dict[str, float]
     """The best fit minus the truth."""
     errors: dict[str, float]
@@ -57,7 +60,7 @@ class Asimov:
     ) -> None:
         self.oscillation, self.truth = oscillation, dict(truth)
         rng, rows = sampling.generator(seed), sampling.checked_count(rows, "rows", least=1)
-        self._batches = []
+        self._batches, observables = [], as_names(observables)
         for batch in _batches(simulation, (*observables, energy), rng):
             if not batch.total:
                 raise InputError(f"the simulation has too few events for {BATCHES} batches")
@@ -77,8 +80,9 @@ class Asimov:
         return events.with_weights(events.each_weight * count / len(self._batches))
 
     def bias(self, density: Any, nuisances: Mapping[str, float] | None = None) -> Bias:
-        """The fit stays between the walls on either side of the truth, such as in its octant.
+        """Fit these data with `density`, and compare the best fit with the truth.
 
+        The fit stays between the walls on either side of the truth, such as in its octant.
         A conditional density is held at the `nuisances` that the simulation was made with.
         """
         signal, held = Component(density, COUNT, self.oscillation), dict(nuisances or {})

@@ -21,12 +21,13 @@ SPECTRUM_TAIL = 1e-7
 
 
 class Component:
-    """`count` events of `density` are expected without oscillation, at nominal nuisances.
+    """The signal or a background, of which `count` events are expected without oscillation.
 
     `density` is an `EventDensity`, its file, or a `HistogramDensity`. `oscillation` is None for
     events that do not oscillate. `reweight(events, values)` gives a factor for each event:
     `events` holds the observables and the energy by name, and `values` is an array in the order
-    of `nuisances`. The nuisances of a conditional density are parameters too, without being listed.
+    of `nuisances`. The nuisances of a conditional density are parameters too, without being listed,
+    and `count` holds at their nominal values.
     """
 
     def __init__(

@@ -33,20 +33,20 @@ def pseudo_experiment(
     density, or a table or file of simulated events, which are drawn by weight with replacement.
     With neither number, each event of a table is tried once.
     """
-    rng, endless = (
-        sampling.generator(seed),
-        hasattr(source, "generate") or hasattr(source, "spectrum"),
-    )
-    if observed is None and count is None and not endless:
+    rng = sampling.generator(seed)
+    # A density is not told by `sample`, which a DataFrame has too.
+    is_table = not (hasattr(source, "generate") or hasattr(source, "given"))
+    if observed is None and count is None and is_table:
         events = _table(source)
         shares = events.each_weight / events.each_weight.max()
         kept = rng.random(len(events)) < shares * chances(oscillation, truth, events[energy])
         return events.with_weights(None).select(kept), float(shares.sum())
     if (observed is None) == (count is None):
         raise InputError("give either observed= or count=, the events without oscillation")
-    draw = _generating(source) if endless else _resampling(_table(source))
+    draw = _resampling(_table(source)) if is_table else _generating(source)
 
     def tries(number: float) -> tuple[Events, Any]:
+        """So many neutrinos, and whether each is seen."""
         if not 0 <= number <= MAX_TRIES:
             raise InputError(f"an experiment takes up to {MAX_TRIES:,} events, not {number:,.0f}")
         events = draw(int(number), rng)
@@ -88,7 +88,12 @@ def _table(source: Any) -> Events:
 
 def _generating(source: Any) -> Draw:
     method = source.generate if hasattr(source, "generate") else source.sample
-    return lambda number, rng: method(number, int(rng.integers(2**62)))
+
+    def draw(number: int, rng: np.random.Generator) -> Events:
+        # A small Poisson count can be 0, which a generator would refuse.
+        return method(max(number, 1), int(rng.integers(2**62))).select(slice(number))
+
+    return draw
 
 
 def _resampling(events: Events) -> Draw:

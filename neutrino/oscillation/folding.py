@@ -105,7 +105,7 @@ class FoldedWithNuisances(Folded):
             return energies, weights
         observables = namespace(x).repeat(x.T, energies.shape[1], axis=1)
         events = _Columns(zip(density.observables, observables, strict=True))
-        events[density.energy] = energies.reshape(-1)
+        events[density.energy] = energies.flatten()  # a copy, which `reweight` may change
         factors = component.reweight(events, _vector(values, component.reweighted))
         return energies, weights * _checked_factors(factors, energies.shape)
 

@@ -67,13 +67,11 @@ def narrowed(log_posterior: Callable[[Axes], Floats], box: Ranges) -> Ranges:
         # A narrow peak can hide between points, but it shows in their curvature.
         hidden = sum(np.maximum(_bends(values, i), 0) for i in range(values.ndim)) / 2
         kept = np.nonzero(values + hidden >= values.max() - DEPTH)
-        wider, box = (
-            box,
-            {
-                name: (float(axis[max(rows.min() - 1, 0)]), float(axis[: rows.max() + 2][-1]))
-                for (name, axis), rows in zip(axes.items(), kept, strict=True)
-            },
-        )
+        wider = box
+        box = {
+            name: (float(axis[max(rows.min() - 1, 0)]), float(axis[: rows.max() + 2][-1]))
+            for (name, axis), rows in zip(axes.items(), kept, strict=True)
+        }
         if all(np.ptp(box[name]) > 0.7 * np.ptp(wider[name]) for name in box):
             break
     return box

@@ -9,15 +9,16 @@ from scipy.interpolate import RegularGridInterpolator
 
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
+from nfconstraint.neutrino.density.sample import blocks
 from nfconstraint.neutrino.oscillation.basis import EnergyBasis
 from nfconstraint.neutrino.simulation import as_events
+from nfconstraint.neutrino.simulation.events import as_names
 from nfconstraint.sampling import checked_count
 
 MAX_CELLS = 50_000_000
 # Every cell gets this share of one simulated event, with the whole spectrum's energies. An event
 # in an empty region then says as little as it can, where a density of zero would end the fit.
 FLOOR = 1e-6
-BLOCK_ROWS = 8192
 
 
 class HistogramDensity:
@@ -38,7 +39,7 @@ class HistogramDensity:
         bins: int | Sequence[int] = 50,
         energy_bins: int = 100,
     ) -> None:
-        self.observables, self.energy = tuple(observables), energy
+        self.observables, self.energy = tuple(as_names(observables)), energy
         events = as_events(simulation, names := (*self.observables, energy))
         sizes = [*(bins if isinstance(bins, Iterable) else [bins] * (len(names) - 1)), energy_bins]
         sizes = [checked_count(size, "a number of bins", least=2) for size in sizes]
@@ -79,7 +80,7 @@ class HistogramDensity:
             )
 
     def moments(self, x: Floats, basis: EnergyBasis) -> Floats:
-        """As `quadrature.Integrals.moments`."""
+        """For each row of `x`, the integral of the joint density times each term of the basis."""
         terms = basis.moments(self._energies[:, None], np.ones(1))
         centres = [np.arange(len(edges) - 1) + 0.5 for edges in self._edges]
         interpolate = RegularGridInterpolator(centres, self._contents @ terms)
@@ -88,8 +89,7 @@ class HistogramDensity:
             place = np.interp(x[:, axis], edges, np.arange(len(edges)))
             places[:, axis] = np.clip(place, 0.5, len(edges) - 1.5)
             volumes *= np.diff(edges)[places[:, axis].astype(int)]
-        blocks = np.array_split(places, len(x) // BLOCK_ROWS + 1)
-        return np.concatenate([interpolate(block) for block in blocks]) / volumes[:, None]
+        return np.concatenate([interpolate(block) for block in blocks(places)]) / volumes[:, None]
 
 
 def _cut(name: str, values: Floats, weights: Floats, bins: int) -> tuple[Floats, NDArray[np.intp]]:

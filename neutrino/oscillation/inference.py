@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 
 from nfconstraint import sampling
+from nfconstraint.adapters.iminuit_start import common_limits
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.oscillation import grids
 from nfconstraint.neutrino.oscillation.likelihood import Likelihood
 from nfconstraint.neutrino.oscillation.marginalising import Marginaliser
 from nfconstraint.neutrino.oscillation.probability import Ranges
-from nfconstraint.neutrino.oscillation.profiling import (
-    Point,
-    constrained_names,
-    constraint_terms,
-    profile_fit,
-)
+from nfconstraint.neutrino.oscillation.profiling import Point, constraint_terms, profile_fit
 from nfconstraint.neutrino.oscillation.scan import Axes, Scan, mesh
 from nfconstraint.neutrino.oscillation.summary import Posterior
 from nfconstraint.parameters import as_floats, quote_names
@@ -52,7 +48,7 @@ def posterior(
     Throws are added until the ends of the 68% and 95% intervals are good to `precision`, in σ.
     """
     terms, fixed = constraint_terms(constraint), dict(fixed or {})
-    constrained = [name for name in constrained_names(terms) if name not in fixed]
+    constrained = [name for name in common_limits(terms) if name not in fixed]
     axes = {name: grids.checked_axis(likelihood, name, axis) for name, axis in (grid or {}).items()}
     if axes and within:
         raise InputError("give either a grid, or the ranges within which to place one")
@@ -61,7 +57,7 @@ def posterior(
         raise InputError(
             f"{quote_names(taken)} cannot be on the grid, and fixed or constrained too"
         )
-    for name in set(fixed) - set(constrained_names(terms)):
+    for name in set(fixed) - set(common_limits(terms)):
         likelihood.checked_values(name, fixed[name])
     box = grids.ranges_of(likelihood, within, [*fixed, *constrained])
     if axes and (missing := [name for name in box if name not in axes]):
@@ -72,6 +68,7 @@ def posterior(
         marginaliser = Marginaliser(likelihood, terms, fit, box, seed)
 
     def rough(axes: Axes) -> Floats:
+        """ln(posterior). It is exact unless nuisances are marginalised."""
         found = marginaliser.rough(axes) if marginaliser else Scan(likelihood, axes)(fixed)
         return found + _not_all_zero(log_prior(axes))
 

@@ -24,7 +24,7 @@ LEAST_INTENSITY, LEAST_EXPECTED = 1e-300, 1e-100
 
 
 class Likelihood(Cost):
-    """As an iminuit cost, its value is -2 ln L.
+    """The extended unbinned likelihood of `data`. As an iminuit cost, its value is -2 ln L.
 
     `data` is a table or file with the components' observables; a row with a weight counts as that
     many events. With `shape_only` the number of events is not used, and the components' counts set
@@ -97,7 +97,9 @@ class Likelihood(Cost):
 
     def checked(self, values: Values) -> dict[str, float]:
         """This likelihood's own parameters, out of `values`."""
-        self._require_names(values := getattr(values, "to_dict", lambda: values)())
+        if hasattr(values, "to_dict"):  # Minuit's
+            values = values.to_dict()
+        self._require_names(values)
         for name in self.names:
             if self.checked_values(name, values[name]).ndim:
                 raise InputError(f"{name!r} must be one number")

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from nfconstraint import sampling
 from nfconstraint.adapters.iminuit import NFConstraint
-from nfconstraint.adapters.iminuit_start import common_limits
+from nfconstraint.adapters.iminuit_start import common_limits, overlap
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.flow import Flow
@@ -18,8 +18,10 @@ from nfconstraint.neutrino.oscillation.likelihood import Likelihood
 from nfconstraint.neutrino.oscillation.scan import Axes, Scan
 from nfconstraint.neutrino.oscillation.summary import Posterior
 
+# Throws come in rounds of this many.
 ROUND, LEAST_ROUNDS = 128, 6
 LEAST_EFFECTIVE_THROWS = 150
+# The Gaussian that stands in for a missing flow is this many times as wide as the fit's.
 WIDE = 2.5
 # The share of the posterior that may lie beyond the range of a conditional density.
 MAX_BEYOND = 3e-3
@@ -53,17 +55,22 @@ class Marginaliser:
         self._likelihood, self._constraint = likelihood, CostSum(*terms)
         self._rng, self._best = sampling.generator(seed), fit.values.to_dict()
         self._names = [n for n in fit.parameters if not (n in on_grid or fit.fixed[n])]
-        self._bounds = np.array([common_limits(terms)[name] for name in self._names]).T
+        flows = [term.flow for term in terms if isinstance(term, NFConstraint)]
+        limits = common_limits(terms)
+        for flow in flows:  # a periodic parameter has no limits, but only one period may count
+            for name, lower, upper in zip(flow.names, flow.lower, flow.upper, strict=True):
+                limits[name] = overlap(name, limits[name], (lower, upper))
+        self._bounds = np.array([limits[name] for name in self._names]).T
         places = [fit.var2pos[name] for name in self._names]
         covariance = np.array(fit.covariance)[np.ix_(places, places)]
         # A little wider than the posterior, but not so much that the weights of many add up.
         widening = 1 + 1 / np.sqrt(len(places))
         self._gaussian = Flow.from_gaussian(fit.values[places], widening * covariance, self._names)
         self._parts, left = [], list(self._names)
-        for term in terms:
-            if isinstance(term, NFConstraint) and set(term.flow.names) <= set(left):
-                self._parts.append(term.flow)
-                left = [name for name in left if name not in term.flow.names]
+        for flow in flows:
+            if set(flow.names) <= set(left):
+                self._parts.append(flow)
+                left = [name for name in left if name not in flow.names]
         if left:
             wide = Flow.from_gaussian(fit.values[places], WIDE**2 * covariance, self._names)
             self._parts.append(wide.marginal(left))
@@ -72,9 +79,8 @@ class Marginaliser:
     def rough(self, axes: Axes) -> Floats:
         """ln of the marginal likelihood from the same few throws each time, to place a grid."""
         throws, log_weights = (part[::3] for part in self._first)
-        return self._round(
-            Scan(self._likelihood, axes), throws, log_weights, np.zeros(())
-        ).log_density
+        scan = Scan(self._likelihood, axes)
+        return self._round(scan, throws, log_weights, np.zeros(())).log_density
 
     def posterior(
         self, axes: Axes, log_prior: Floats, precision: float, max_throws: int
@@ -135,9 +141,8 @@ class Marginaliser:
         return self._best | dict(zip(self._names, throw.tolist(), strict=True))
 
     def _check_beyond(self, shares: Floats) -> None:
-        for (name, (lower, upper)), share in zip(
-            self._likelihood.limits.items(), shares, strict=True
-        ):
+        limits = self._likelihood.limits
+        for (name, (lower, upper)), share in zip(limits.items(), shares, strict=True):
             if share > MAX_BEYOND:
                 raise InputError(
                     f"{share:.1%} of the posterior of {name!r} lies outside {lower:.6g} to "

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 
-from nfconstraint.errors import InputError, needs_extra
-
-with needs_extra("train"):
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-
+from nfconstraint.errors import InputError
 from nfconstraint.neutrino.oscillation.probability import UNITS
 from nfconstraint.neutrino.oscillation.summary import Posterior
+from nfconstraint.neutrino.plotting import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    PINK,
+    Axes,
+    Figure,
+    Line2D,
+    new_figure,
+    plain,
+)
 
-STYLES = (("#d55e00", "*"), ("#0072b2", "+"), ("#009e73", "1"), ("#cc79a7", "2"))
+STYLES = ((ORANGE, "*"), (BLUE, "+"), (GREEN, "1"), (PINK, "2"))
 LEVELS = {0.95: "-", 0.68: "--"}
 # Axes show where the marginal density is above this share of its peak.
 SHOWN = 1e-3
@@ -28,7 +33,7 @@ def plot_posterior(posteriors: Posterior | Posteriors, truth: Truth = None) -> F
         raise InputError(f"a plot takes 1 to {len(STYLES)} posteriors of the same parameters")
     names = next(iter(labelled.values())).names
     count = len(names) + (len(names) == 2)
-    figure = Figure(figsize=(4.4 * count, 4.2), dpi=130, layout="constrained")
+    figure = new_figure(4.4 * count, 4.2)
     panels = figure.subplots(1, count, squeeze=False)[0]
     if len(names) == 2:
         draw_contours(panels[0], labelled, truth)
@@ -62,7 +67,7 @@ def draw_contours(axes: Axes, posteriors: Posteriors, truth: Truth = None) -> No
 
 def draw_legend(figure: Figure, posteriors: Posteriors, truth: Truth = None) -> None:
     entries = [
-        Line2D([], [], color=colour, marker=marker, ms=9, label=_plain(label))
+        Line2D([], [], color=colour, marker=marker, ms=9, label=plain(label))
         for label, (colour, marker) in zip(posteriors, STYLES, strict=False)
     ]
     for level, dashes in reversed(LEVELS.items()):
@@ -97,8 +102,4 @@ def _shown(name: str, posteriors: Posteriors, truth: Truth) -> tuple[float, floa
 
 
 def _unit(name: str) -> tuple[str, float]:
-    return UNITS.get(name, (_plain(name), 1.0))
-
-
-def _plain(text: str) -> str:
-    return text.replace("$", r"\$")
+    return UNITS.get(name, (plain(name), 1.0))

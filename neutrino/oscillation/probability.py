@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from nfconstraint.arrays import Array, Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.simulation import T2K_BASELINE, survival_probability
+from nfconstraint.neutrino.simulation.columns import ROUNDING
 from nfconstraint.parameters import as_floats
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -20,14 +21,14 @@ Ranges = Mapping[str, tuple[float, float]]
 UNITS = {"theta": ("θ (rad)", 1.0), "dm2": ("Δm² (10⁻³ eV²)", 1e3)}
 MAX_DM2 = 6e-3  # eV²
 PROBES = 32
-ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Oscillation:
-    """`function(energies, **values)` is the chance that a neutrino arrives in the flavour seen.
+    """An oscillation probability, with the range of each of its parameters.
 
-    It gets a 1-D array in GeV, and one number for each name in `ranges`. A likelihood makes its
+    `function(energies, **values)` is the chance that a neutrino arrives in the flavour seen. It
+    gets a 1-D array in GeV, and one number for each name in `ranges`. A likelihood makes its
     integrals converge all over those ranges, and cannot be evaluated outside them.
     """
 
@@ -49,7 +50,8 @@ class Oscillation:
 
     def __call__(self, energies: Array, values: Mapping[str, Any]) -> Array:
         """The probability at one point, in NumPy or JAX."""
-        found = self.function(energies, **{name: values[name] for name in self.ranges})
+        # A copy, because a function may well start with `energy *= 1000`.
+        found = self.function(energies.copy(), **{name: values[name] for name in self.ranges})
         return in_double_precision(found, "the oscillation probability")
 
     def table(self, energies: Floats, values: Mapping[str, Any]) -> Floats:

@@ -43,7 +43,7 @@ def profile_fit(
     terms, fixed, within = constraint_terms(constraint), dict(fixed or {}), dict(within or {})
     flows = [term for term in terms if isinstance(term, NFConstraint)]
     known = {k: v for flow in flows for k, v in flow.start.items()} | dict(start or {}) | fixed
-    constrained = constrained_names(terms)
+    constrained = common_limits(terms)
     check_spelling(
         (name for name in likelihood.names if name not in constrained),
         (name for name in constrained if name not in likelihood.names),
@@ -81,10 +81,6 @@ def constraint_terms(constraint: Any) -> list[Cost]:
     if isinstance(constraint, Flow | str | os.PathLike):
         return [NFConstraint(constraint)]
     return list(constraint) if isinstance(constraint, CostSum) else [as_cost(constraint)]
-
-
-def constrained_names(terms: list[Cost]) -> list[str]:
-    return list(common_limits(terms))
 
 
 def _searched(

@@ -12,6 +12,7 @@ from nfconstraint.neutrino.oscillation.component import Component
 from nfconstraint.neutrino.oscillation.histogram import HistogramDensity
 from nfconstraint.neutrino.oscillation.likelihood import Likelihood
 from nfconstraint.neutrino.simulation import Events, concatenate
+from nfconstraint.neutrino.simulation.events import effective_count
 
 DOUBTFUL, REFUTED = 3.0, 5.0  # σ
 # Many events resolve a density's slight misfit. Only a gap this wide between the cumulative
@@ -55,9 +56,9 @@ def _rate(seen: float, expected: float) -> Iterator[str]:
 
 def _shapes(data: Events, predicted: Events) -> Iterator[str]:
     """A Kolmogorov-Smirnov test of each observable. The fit makes it err towards passing."""
-    drawn = predicted.total**2 / np.sum(predicted.each_weight**2)
+    drawn = effective_count(predicted.each_weight)
     # Data with weights count as that many events, but are no smoother than their rows allow.
-    rows = min(data.total, data.total**2 / np.sum(data.each_weight**2))
+    rows = min(data.total, effective_count(data.each_weight))
     for name in predicted.names:
         places = np.unique(data[name])
         gap = abs(_below(data, name, places) - _below(predicted, name, places)).max()

@@ -23,7 +23,7 @@ PATCH = 7
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`log_density` has one dimension for each of `axes`, and any normalisation."""
+    """A posterior on a grid. `log_density` has a dimension for each axis, and any normalisation."""
 
     axes: Mapping[str, Floats] = field(repr=False)
     log_density: Floats = field(repr=False)
@@ -66,7 +66,7 @@ class Posterior:
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The marginal interval that leaves out equal tails. It spans both octants, if both fit."""
-        tail = (1 - checked_level(level)) / 2
+        tail = (1 - _checked_level(level)) / 2
         values, cumulative = self._cumulative(name)
         lower, upper = np.interp([tail, 1 - tail], cumulative, values)
         return float(lower), float(upper)
@@ -74,7 +74,7 @@ class Posterior:
     def regions(self, name: str, level: float = 0.95) -> list[tuple[float, float]]:
         """The marginal's highest-density region, which has a piece for each separate octant."""
         values, density = self.marginal(name)
-        inside = density >= _threshold(density, _widths(values), checked_level(level))
+        inside = density >= _threshold(density, _widths(values), _checked_level(level))
         changes = np.flatnonzero(np.diff(np.concatenate([[False], inside, [False]])))
         return [(float(values[i]), float(values[j - 1])) for i, j in changes.reshape(-1, 2)]
 
@@ -85,7 +85,7 @@ class Posterior:
 
     def contour_level(self, level: float = 0.95) -> float:
         """The `density` above which the joint posterior holds `level`."""
-        return _threshold(self.density, self._volumes, checked_level(level))
+        return _threshold(self.density, self._volumes, _checked_level(level))
 
     def area(self, level: float = 0.95) -> float:
         """The size of the joint highest-density region."""
@@ -113,7 +113,7 @@ class Posterior:
         return [float(axis[i]) for axis, i in zip(fine, top, strict=True)], float(patch.max())
 
 
-def checked_level(level: float) -> float:
+def _checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"a level lies between 0 and 1, such as 0.95, not {level}")
     return level

@@ -87,7 +87,7 @@ class Recipe:
         return [name for part in self.parts for name in part.sources] if self.parts else [self.name]
 
 
-def cook(column: Lookup) -> Callable[[Recipe], Any]:
+def evaluator(column: Lookup) -> Callable[[Recipe], Any]:
     """The function that gives a recipe's values from the file's columns, each computed once."""
 
     @cache
@@ -100,7 +100,7 @@ def cook(column: Lookup) -> Callable[[Recipe], Any]:
 
 
 class Recipes:
-    """For a file with these columns. `formulas` are the user's, and come first."""
+    """Finds the recipe for a column in a file that has `columns`. The user's `formulas` win."""
 
     def __init__(self, columns: Collection[str], formulas: Mapping[str, str] | None = None) -> None:
         self._columns, self._formulas = columns, formulas or {}
@@ -109,7 +109,7 @@ class Recipes:
         self._plain = Recipes(columns) if formulas else self
 
     def evaluate(self, names: Iterable[str], column: Lookup) -> dict[str, Any]:
-        values = cook(column)
+        values = evaluator(column)
         return {name: values(recipe) for name, recipe in self.require(names).items()}
 
     def require(self, names: Iterable[str]) -> dict[str, Recipe]:
@@ -152,7 +152,7 @@ class Recipes:
         return recipe
 
     def given(self, name: str) -> Recipe | None:
-        """Without deriving it from other columns."""
+        """The file's own column or the user's formula, and nothing derived from other columns."""
         if name in self._formulas:
             return self._plain.formula(self._formulas[name])
         if name in self._columns:
@@ -175,11 +175,15 @@ class Recipes:
         return None
 
 
+def with_derived(events: Events, names: Iterable[str]) -> Events:
+    """With those of `names` added that it lacks. They must follow from its other columns."""
+    absent = [name for name in names if name not in events]
+    return events.with_columns(**Recipes(events.names).evaluate(absent, events.__getitem__))
+
+
 def completed(events: Events) -> Events:
-    """With each standard column that follows from the others, and with all of them in GeV."""
-    recipes = Recipes(events.names)
-    absent = [name for name in STANDARD if name not in events and recipes.find(name)]
-    events = events.with_columns(**recipes.evaluate(absent, events.__getitem__))
+    """With each standard column that follows from the others. Columns in MeV are refused."""
+    events = with_derived(events, filter(Recipes(events.names).find, STANDARD))
     if "E_nu" in events:
         # More than a neutrino can give, with room for the masses of two nucleons.
         most = 2 * events["E_nu"] + 2

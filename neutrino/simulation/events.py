@@ -27,7 +27,7 @@ class Events:
         self, columns: Any, weights: ArrayLike | None = None, notes: Iterable[str] = ()
     ) -> None:
         given = named_arrays(columns)
-        for name in [name for name in given if name.lower() in (WEIGHT, WEIGHT + "s")]:
+        for name in _weight_columns(given):
             if weights is not None:
                 raise InputError(f"the weights are given twice, once as the column {name!r}")
             weights = given.pop(name)
@@ -87,7 +87,7 @@ class Events:
 
     def with_columns(self, **columns: ArrayLike) -> "Events":
         """A copy with columns added or replaced."""
-        if WEIGHT in columns:
+        if _weight_columns(columns):
             raise InputError("set the weights with with_weights")
         return self._made_of(self._columns | _checked(columns, len(self)), self.weights)
 
@@ -156,6 +156,7 @@ def named_arrays(table: Any) -> dict[str, Any]:
 
 
 def as_names(names: Iterable[str]) -> list[str]:
+    """A single string is one name."""
     listed = [names] if isinstance(names, str) else list(names)
     if not listed or len(set(listed)) < len(listed):
         raise InputError(f"name one or more columns, each once, not {listed}")
@@ -163,6 +164,7 @@ def as_names(names: Iterable[str]) -> list[str]:
 
 
 def missing(names: list[str], known: Collection[str], advice: str = "") -> InputError:
+    """The error for absent columns. `advice` is given if no known name is similar."""
     return InputError(
         f"there is no column {quote_names(names)}; the events have {quote_names(known, 30)}"
         + (suggestion(names[0], known) or advice)
@@ -178,6 +180,18 @@ def numbers(values: Any, name: str) -> Any:
     if array.ndim != 1 or array.dtype.kind not in "biuf" or np.ma.is_masked(values):
         raise InputError(f"{name!r} must hold one real number for each event")
     return array.astype(float, copy=False) if array.dtype.kind == "f" else array
+
+
+def effective_count(weights: Floats) -> float:
+    """The number of unweighted events that would have the same statistical error."""
+    if not weights.any():
+        return 0.0
+    scaled = weights / weights.max()  # cross sections in cm² are tiny
+    return float(scaled.sum() ** 2 / np.sum(scaled**2))
+
+
+def _weight_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.lower() in (WEIGHT, WEIGHT + "s")]
 
 
 def _checked(given: Mapping[str, Any], length: int | None = None) -> dict[str, Any]:

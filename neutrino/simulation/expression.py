@@ -20,6 +20,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: np.power,
     ast.USub: np.negative,
     ast.Not: np.logical_not,
+    ast.Invert: np.logical_not,
     ast.And: np.logical_and,
     ast.Or: np.logical_or,
     ast.Eq: np.equal,
@@ -30,14 +31,16 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: np.greater_equal,
 }
 FUNCTIONS = ("abs", "sqrt", "exp", "log", "sin", "cos", "arccos", "acos", "radians", "isfinite")
-# ROOT's and NumPy's spellings, which get the precedence of the words.
-SPELLINGS = {"&&?": " and ", r"\|\|?": " or ", "~|!(?!=)": " not "}
+# ROOT's and NumPy's spellings. As there, ! and ~ bind tightly: `!flag * w` is `(not flag) * w`.
+SPELLINGS = {"&&?": " and ", r"\|\|?": " or ", "!(?!=)": "~"}
 
 Lookup = Callable[[str], Any]
 Compiled = Callable[[Lookup], Any]
 
 
 class Expression:
+    """`names` lists the columns that it uses. Call it with the function that looks one up."""
+
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
             raise InputError(f"a formula must be text of at most {MAX_LENGTH} characters")
@@ -50,7 +53,7 @@ class Expression:
         except (SyntaxError, ValueError, KeyError, OverflowError, RecursionError):
             raise InputError(
                 f"cannot read {self.text!r}: use columns, numbers, + - * / % **, == != < <= > >=, "
-                f"and, or, not, and the functions {', '.join(FUNCTIONS)}"
+                f"and, or, not (on conditions, not on bits), {', '.join(FUNCTIONS)}"
             ) from None
         if not self.names:
             raise InputError(f"{self.text!r} uses no column")
@@ -79,7 +82,8 @@ class Expression:
                 return self._apply(OPERATORS[type(operator)], left, right)
             case ast.UnaryOp(operator, operand):
                 return self._apply(OPERATORS[type(operator)], operand)
-            case ast.BoolOp(operator, values):
+            # With a bare number, as in `mode == 1 or 2` or `bits & 4`, something else was meant.
+            case ast.BoolOp(operator, values) if all(map(_uses_a_column, values)):
                 return self._apply(lambda *own: reduce(OPERATORS[type(operator)], own), *values)
             case ast.Compare(left, operators, others):
                 tests = [OPERATORS[type(operator)] for operator in operators]
@@ -91,6 +95,10 @@ class Expression:
     def _apply(self, function: Callable[..., Any], *operands: ast.expr) -> Compiled:
         parts = [self._compile(operand) for operand in operands]
         return lambda column: function(*(np.asarray(part(column), float) for part in parts))
+
+
+def _uses_a_column(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
 def _chain(tests: list[Callable[..., Any]], values: tuple[Any, ...]) -> Any:

@@ -12,7 +12,9 @@ from nfconstraint.flow import Flow
 from nfconstraint.neutrino.simulation.columns import MAX_MEDIAN_GEV
 from nfconstraint.parameters import as_floats, quote_names
 
-DETECTORS, BEAMS = ("nd280", "sk"), ("numode", "anumode")
+DETECTORS = ("nd280", "sk")
+BEAMS = {"numode": 14, "anumode": -14}
+"""The beam modes, each with the PDG code of its main neutrino."""
 FLAVOURS = ("numu", "numub", "nue", "nueb")
 MAIN_FLAVOUR = {"numode": "numu", "anumode": "numub"}
 
@@ -104,15 +106,14 @@ class FluxRelease:
         self, detector: str, beam: str | None = None, flavour: str | None = None
     ) -> tuple[str, ...]:
         """The names of one flux's weights or, without a `beam`, of all the detector's."""
-        key = flux_key(detector, beam or BEAMS[0], flavour)
+        key = flux_key(detector, beam or "numode", flavour)
         start = f"{key if beam else detector}_"
         return tuple(name for name in self.names if name.startswith(start))
 
-    def index(self, detector: str, beam: str, flavour: str | None, energies: ArrayLike) -> Any:
-        """The position in `names` of each energy's weight. The outer bins have no outer edge."""
+    def bins(self, detector: str, beam: str, flavour: str | None = None) -> tuple[int, Floats]:
+        """The position in `names` of a flux's first weight, and the energies between its bins."""
         first = self.names.index(self.parameters(detector, beam, flavour)[0])
-        inner = self.edges(detector, beam, flavour)[1:-1]
-        return first + np.searchsorted(inner, as_floats(energies, "the energies"), side="right")
+        return first, self.edges(detector, beam, flavour)[1:-1]
 
     def prior(self) -> Flow:
         return Flow.from_gaussian(np.ones(len(self.names)), self.covariance, self.names)

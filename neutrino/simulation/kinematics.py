@@ -102,6 +102,13 @@ def transfer(e_nu: Floats, p_mu: Floats, cosine: Floats) -> Floats:
     return np.sqrt((e_nu - p_mu) ** 2 + 2 * e_nu * p_mu * np.maximum(1 - cosine, 0))
 
 
+def elastic_energy(p_mu: Floats, cosine: Floats) -> Floats:
+    """The neutrino's energy if it hit a bound nucleon at rest. Negative if it cannot have."""
+    bound, e_mu = NUCLEON - BINDING, np.hypot(p_mu, MUON)
+    numerator = NUCLEON**2 - bound**2 - MUON**2 + 2 * bound * e_mu
+    return numerator / (2 * (bound - e_mu + p_mu * cosine))
+
+
 def hadronic_mass(q0: Floats, q2: Floats) -> Floats:
     """W for a nucleon at rest, or 0 where that could not have given the event."""
     return np.sqrt(np.maximum(NUCLEON**2 + 2 * NUCLEON * q0 - q2, 0))

@@ -11,7 +11,14 @@ from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.neutrino.simulation import nuisance
 from nfconstraint.neutrino.simulation.columns import CODES, MUON_AND_ENERGY
-from nfconstraint.neutrino.simulation.derived import SPELLINGS, STANDARD, Recipe, Recipes, cook
+from nfconstraint.neutrino.simulation.derived import (
+    SPELLINGS,
+    STANDARD,
+    Recipe,
+    Recipes,
+    evaluator,
+    with_derived,
+)
 from nfconstraint.neutrino.simulation.events import WEIGHT, Events, as_names, named_arrays
 from nfconstraint.neutrino.simulation.sources import Source, array_source, open_source
 from nfconstraint.parameters import as_floats, quote_names
@@ -56,10 +63,7 @@ def as_events(events: Any, names: Iterable[str] | None = None) -> Events:
     if isinstance(events, str | os.PathLike):
         return read_events(events, names)
     if isinstance(events, Events):
-        if names is None or all(name in events for name in names):
-            return events.only(names or events.names)
-        made = Recipes(events.names).evaluate(names, events.__getitem__)
-        return Events(made, events.weights, events.notes)
+        return with_derived(events, names or ()).only(names or events.names)
     if isinstance(events, list):
         events = as_floats(events, "the events")
     if names and isinstance(events, np.ndarray) and not events.dtype.names:
@@ -92,12 +96,12 @@ def _build(
     if source.is_flat_tree:
         notes += nuisance.tidy(raw, rescale=weight == AUTO)
     if condition:
-        kept = cook(raw.__getitem__)(condition)
+        kept = evaluator(raw.__getitem__)(condition)
         if len(kept) and not kept.any():
             raise InputError(f"none of the {len(kept):,} events passes {select!r}")
         notes.append(f"Selected {kept.sum():,} of {len(kept):,} events: {select}.")
         raw = {name: values[kept] for name, values in raw.items()}
-    values = cook(raw.__getitem__)
+    values = evaluator(raw.__getitem__)
     made = {name: _typed(name, values(recipe)) for name, recipe in wanted.items()}
     return Events(made, values(weights) if weights else None, notes)
 
@@ -105,7 +109,7 @@ def _build(
 def _weights(
     source: Source, recipes: Recipes, weight: str | None, names: Collection[str]
 ) -> tuple[Recipe | None, list[str]]:
-    """With the notes on it. A column in `names` is an observable, whatever it is called."""
+    """The weights' recipe and notes. A column in `names` is an observable, whatever its name."""
     rivals: list[str] = []
     if weight == AUTO and source.is_flat_tree and "Weight" in source.columns:
         weight = nuisance.weight_formula(source.columns)

@@ -25,6 +25,8 @@ NOT_NUMBERS = ("", "unnamed", "text", "not single numbers")
 
 @dataclass(frozen=True)
 class Source:
+    """The names of a table's columns, and the function that reads some of them."""
+
     columns: list[str]
     read: Callable[[Sequence[str]], dict[str, Any]]
     unusable: Collection[str] = ()

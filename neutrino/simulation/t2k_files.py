@@ -36,10 +36,11 @@ def read_t2k_flux(files: PathLike | Iterable[PathLike]) -> FluxRelease:
     """From the release's folder, or from its covariance file and any of its flux files."""
     fluxes: Fluxes = {}
     origins: dict[str, Path] = {}
-    errors, given = [], [files] if isinstance(files, str | os.PathLike) else list(files)
+    covariances = []
+    given = [files] if isinstance(files, str | os.PathLike) else list(files)
     for path in _paths(given):
-        found, error = _root(path) if path.suffix.lower() == ".root" else (_text(path), None)
-        errors += [error] if error else []
+        found, binned = _root(path) if path.suffix.lower() == ".root" else (_text(path), None)
+        covariances += [binned] if binned else []
         for key, flux in found.items():
             first = fluxes.setdefault(key, flux)
             origin = origins.setdefault(key, path)
@@ -47,14 +48,14 @@ def read_t2k_flux(files: PathLike | Iterable[PathLike]) -> FluxRelease:
                 flux.integrals(first.edges), first.integrals(first.edges), SAME_FLUX
             ):
                 raise InputError(f"{origin} and {path} hold different {key} fluxes: give only one")
-    if len(errors) != 1 or not fluxes:
+    if len(covariances) != 1 or not fluxes:
         found_in = ", ".join(map(str, given)) or "an empty list"
         raise InputError(
             "give the release's folder, or one T2K flux covariance and its fluxes, such as "
             "t2kflux_2020_covariance.root and t2kflux_2020_plus250kA_nominal.root: "
-            f"found {len(errors)} of the first and {len(fluxes)} of the second in {found_in}"
+            f"found {len(covariances)} of the first and {len(fluxes)} of the second in {found_in}"
         )
-    return FluxRelease(fluxes, *errors[0])
+    return FluxRelease(fluxes, *covariances[0])
 
 
 def _paths(files: list[PathLike]) -> list[Path]:
@@ -72,6 +73,7 @@ def _paths(files: list[PathLike]) -> list[Path]:
 
 
 def _root(path: Path) -> tuple[Fluxes, tuple[dict[str, Any], Any] | None]:
+    """The file's fluxes, and the binnings with their covariance if it has those."""
     with open_root(path) as folder:
         fluxes: Fluxes = {}
         for detector in DETECTORS:

@@ -71,7 +71,7 @@ def t2k_like_release() -> FluxRelease:
 
 def _role(beam: str, flavour: str) -> int:
     """The position in `SHARES`: the antineutrino beam swaps particles and antiparticles."""
-    return FLAVOURS.index(flavour) ^ BEAMS.index(beam)
+    return FLAVOURS.index(flavour) ^ (beam == "anumode")
 
 
 def _bump(energy: Floats, centre: float, width: float) -> Floats:

@@ -1,21 +1,16 @@
 """The figure of `nfconstraint demo`."""
 
-from nfconstraint.errors import needs_extra
-
-with needs_extra("train"):
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 from nfconstraint.flow import Flow
 from nfconstraint.neutrino.comparison.figures import STYLES, draw_intervals, draw_profiles
 from nfconstraint.neutrino.comparison.three_ways import FLOW, GAUSSIAN, WAYS, Comparison
+from nfconstraint.neutrino.plotting import Axes, Figure, new_figure
 from nfconstraint.neutrino.studies.small_experiment import ANGLE, NAMES, mean_flux_weight
 
 THROWS = 3000
 
 
 def plot(flow: Flow, comparison: Comparison) -> Figure:
-    figure = Figure(figsize=(13, 4.2), dpi=130, layout="constrained")
+    figure = new_figure(13, 4.2)
     throws, profiles, intervals = figure.subplots(1, 3)
     _draw_throws(throws, flow)
     draw_profiles(profiles, ANGLE, comparison.fits[ANGLE])

@@ -1,10 +1,13 @@
 """The paper's figures 8 and 9, which show the detector and the likelihood, not the flow."""
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy.stats import binned_statistic_2d
 
 from nfconstraint.neutrino.near import NearDetector
+from nfconstraint.neutrino.plotting import (
+    Figure,
+    new_figure,
+)
 
 MOMENTA, COSINES = np.linspace(0.1, 2.5, 17), np.linspace(0.5, 1, 11)
 # A cell's resolution is not shown with fewer events than this.
@@ -20,7 +23,7 @@ def resolution(near: NearDetector) -> Figure:
         "Muon momentum resolution (%)": 100 * (events["p_reco"] / p - 1),
         "Muon cos θ resolution": events["cos_reco"] - cos,
     }
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = new_figure(9, 3.4)
     for axes, (title, error) in zip(figure.subplots(1, 2), errors.items(), strict=True):
         squares, counts = (
             binned_statistic_2d(cos, p, error**2, statistic, (COSINES, MOMENTA)).statistic
@@ -36,7 +39,7 @@ def dial_response(near: NearDetector) -> Figure:
     """Event weights against one dial, and -ln L along it with the rest at their best fit."""
     dials = {dial.name: dial for dial in near.systematics.dials}
     dial = dials.get("Emiss", near.systematics.dials[0])
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = new_figure(9, 3.4)
     weights, scan = figure.subplots(1, 2)
 
     values = np.linspace(dial.lower, dial.upper, 101)

@@ -8,6 +8,9 @@ import numpy as np
 
 from nfconstraint.files import atomic_path, check_destination
 from nfconstraint.neutrino.near import SAMPLES
+from nfconstraint.neutrino.plotting import (
+    save_figures,
+)
 from nfconstraint.neutrino.studies.near_detector import figures
 from nfconstraint.neutrino.studies.near_detector.study import Study
 from nfconstraint.neutrino.studies.near_detector.throughput import PAPER_THROWS_PER_CPU_HOUR
@@ -25,7 +28,6 @@ PAPER_NUMBERS = {
     "training": 6,
     "weights": 7,
 }
-DPI = 130
 
 
 def destinations(folder: Path) -> None:
@@ -52,9 +54,7 @@ def write(study: Study, folder: Path) -> None:
             (folder / f"{stem}.png").unlink(missing_ok=True)
     drawn["figure_8_resolution"] = figures.resolution(study.near)
     drawn["figure_9_dial"] = figures.dial_response(study.near)
-    for name, figure in drawn.items():
-        with atomic_path(folder / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=DPI)
+    save_figures(drawn, folder)
 
 
 def _numbers(study: Study) -> dict[str, Any]:

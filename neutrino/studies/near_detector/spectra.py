@@ -3,7 +3,7 @@
 import numpy as np
 
 from nfconstraint.neutrino.near import Histogram, NearDetector
-from nfconstraint.neutrino.near.flux import BEAMS
+from nfconstraint.neutrino.simulation.flux import BEAMS
 from nfconstraint.report import Observable
 
 TITLES = {"numode": "FHC flux", "anumode": "RHC flux"}

@@ -4,7 +4,7 @@ from nfconstraint.neutrino.density import EventDensity
 from nfconstraint.neutrino.oscillation import Asimov, HistogramDensity
 from nfconstraint.neutrino.oscillation.probability import UNITS
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section
-from nfconstraint.neutrino.studies.oscillation.settings import OSCILLATION, TRUTHS, Study
+from nfconstraint.neutrino.studies.oscillation.settings import GENERATOR, OSCILLATION, TRUTHS, Study
 
 BATCHES = 16
 # Half of the paper's worst.
@@ -19,7 +19,7 @@ def bias_table(study: Study, density: EventDensity) -> Section:
         methods[f"Histogram {bins}×{bins}×{energy_bins}"] = histogram
     rows, flow = [["Parameter", "True", "Asimov error", *methods]], []
     for truth in study.each("Asimov data", [TRUTHS[0], TRUTHS[3]]):
-        batches = (study.generator.weighted(size.asimov_events, rng) for _ in range(BATCHES))
+        batches = (GENERATOR.weighted(size.asimov_events, rng) for _ in range(BATCHES))
         asimov = Asimov(batches, OSCILLATION, truth, rows=size.asimov_rows, seed=rng)
         biases = [asimov.bias(method) for method in methods.values()]
         flow.append(biases[0])
@@ -30,11 +30,8 @@ def bias_table(study: Study, density: EventDensity) -> Section:
     checks = []
     for name, (heading, scale) in UNITS.items():
         goal = MAX_BIAS[name] * size.looseness * scale
-        for what, worst, most in [
-            ("Bias", max(abs(bias.values[name]) for bias in flow) * scale, goal),
-            ("Asimov error", max(bias.errors[name] for bias in flow) * scale, goal / 3),
-        ]:
-            checks.append(
-                Check(f"{what} in {heading}", f"{worst:.5f}", f"< {most:.5f}", worst < most)
-            )
+        worst = max(abs(bias.values[name]) for bias in flow) * scale
+        noise = max(bias.errors[name] for bias in flow) * scale
+        checks.append(Check.below(f"Bias in {heading}", worst, goal, "{:.5f}"))
+        checks.append(Check.below(f"Asimov error in {heading}", noise, goal / 3, "{:.5f}"))
     return Section("Table 2: best fit minus truth, in the first octant", "table_2", rows, checks)

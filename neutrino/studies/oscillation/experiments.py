@@ -3,7 +3,6 @@
 from itertools import product
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy import stats
 
 from nfconstraint.neutrino.density import EventDensity
@@ -17,10 +16,14 @@ from nfconstraint.neutrino.oscillation import (
 )
 from nfconstraint.neutrino.oscillation.plots import draw_contours, draw_legend
 from nfconstraint.neutrino.oscillation.probability import UNITS
+from nfconstraint.neutrino.plotting import (
+    new_figure,
+)
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FEW_EVENTS,
     FIRST_OCTANT,
+    GENERATOR,
     OSCILLATION,
     TRUTHS,
     Study,
@@ -37,14 +40,12 @@ def ten_experiments(study: Study, density: EventDensity) -> Section:
     bins, energy_bins = study.size.binnings[-1]
     histogram = HistogramDensity(study.histogram_events, bins=bins, energy_bins=energy_bins)
     methods, rng = {"Flow": density, "Histogram": histogram}, study.rng("experiments")
-    figure = Figure(figsize=(10, 8), dpi=130, layout="constrained")
+    figure = new_figure(10, 8)
     panels = dict(zip(DRAWN, figure.subplots(2, 2).flat, strict=True))
     rows, pulls, areas = [["Experiment", "Events", "Parameter", "True", *methods]], [], []
     plans = list(enumerate(product(TRUTHS, (FEW_EVENTS, study.size.many_events)), start=1))
     for number, (truth, size) in study.each("Ten experiments", plans):
-        data, count = pseudo_experiment(
-            study.generator, OSCILLATION, truth, observed=size, seed=rng
-        )
+        data, count = pseudo_experiment(GENERATOR, OSCILLATION, truth, observed=size, seed=rng)
         found = {
             label: posterior(Likelihood(data, Component(method, count, OSCILLATION)))
             for label, method in methods.items()
@@ -60,32 +61,28 @@ def ten_experiments(study: Study, density: EventDensity) -> Section:
             draw_contours(panels[number], found, truth)
             panels[number].set_title(f"Experiment {number}: {len(data):,} events")
     draw_legend(figure, found, truth)
-    worst = max(map(abs, pulls))
     title = (
         f"Table 1: best fits and 95% intervals. The histogram, {bins} × {bins} × {energy_bins}, "
         f"changes the 95% regions' area by {np.mean(areas):+.1%} ± {np.std(areas, ddof=1):.1%}"
     )
-    check = Check("Worst miss in table 1", f"{worst:.2f}σ", f"< {MAX_PULL}σ", worst < MAX_PULL)
+    check = Check.below("Worst miss in table 1", max(map(abs, pulls)), MAX_PULL, "{:.2f}σ")
     return Section(title, "table_1", rows, [check], {"figure_3": figure})
 
 
 def coverage(study: Study, density: EventDensity) -> Section:
     """The experiments take the five true points in turn."""
     rng, total = study.rng("coverage"), study.size.coverage_experiments
-    counts = [
-        pseudo_experiment(study.generator, OSCILLATION, truth, observed=100 * FEW_EVENTS, seed=rng)[
-            1
-        ]
-        / 100
-        for truth in TRUTHS
-    ]
-    signals = [Component(density, count, OSCILLATION) for count in counts]
+    signals = []
+    for truth in TRUTHS:
+        # A hundred experiments in one give the exposure at which `FEW_EVENTS` are expected.
+        _, count = pseudo_experiment(
+            GENERATOR, OSCILLATION, truth, observed=100 * FEW_EVENTS, seed=rng
+        )
+        signals.append(Component(density, count / 100, OSCILLATION))
     pulls = np.empty(total)
     for i in study.each(f"{total} experiments of {FEW_EVENTS} events", range(total)):
         truth, signal = TRUTHS[i % len(TRUTHS)], signals[i % len(TRUTHS)]
-        data, _ = pseudo_experiment(
-            study.generator, OSCILLATION, truth, count=signal.count, seed=rng
-        )
+        data, _ = pseudo_experiment(GENERATOR, OSCILLATION, truth, count=signal.count, seed=rng)
         found = posterior(Likelihood(data, signal), within=FIRST_OCTANT)
         pulls[i] = pull(found, "dm2", truth["dm2"])
     shares = {

@@ -12,6 +12,7 @@ from nfconstraint.neutrino.studies.oscillation.experiments import pull
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section, span
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FIRST_OCTANT,
+    GENERATOR,
     OSCILLATION,
     TRUTHS,
     Study,
@@ -22,12 +23,12 @@ MAX_PULL = 3
 
 
 def learn(study: Study) -> EventDensity:
-    events = study.generator.weighted(study.size.training_events, study.rng("training"))
-    return fit_density(events, steps=study.size.steps, seed=study.seed, progress=study.progress)
+    events = GENERATOR.weighted(study.size.training_events, study.rng("training"))
+    return fit_density(events, steps=study.size.steps, seed=study.seed)
 
 
 def density_checks(study: Study, density: EventDensity) -> Section:
-    unseen = study.generator.generate(study.size.test_events, study.rng("test"))
+    unseen = GENERATOR.generate(study.size.test_events, study.rng("test"))
     test = goodness_of_fit(density, unseen)
     rows = [
         ["Unseen events", "χ²", "Degrees of freedom", "p", *(f"p of {n}" for n in test.marginals)],
@@ -43,9 +44,7 @@ def recovery(study: Study, events: Events) -> Section:
     """Train on most of the events, oscillate the rest at each of the paper's points, and fit."""
     rng = study.rng("recovery")
     training, rest = events.split(TRAINING_SHARE, rng)
-    density = fit_density(
-        training, steps=study.size.recovery_steps, seed=study.seed, progress=study.progress
-    )
+    density = fit_density(training, steps=study.size.recovery_steps, seed=study.seed)
     rows = [["Events", "Parameter", "True", "Best fit", "95% interval", "Off by (σ)"]]
     pulls, figures = [], dict[str, Any]()
     for truth in study.each("Fitting the other events", TRUTHS):
@@ -58,9 +57,6 @@ def recovery(study: Study, events: Events) -> Section:
             interval = span(name, found.interval(name))
             rows.append([f"{len(data):,}", heading, *values, interval, f"{pulls[-1]:+.2f}"])
         figures = figures or {"recovery": plot_posterior(found, truth)}
-    worst = max(map(abs, pulls))
-    check = Check(
-        "Worst miss on the given events", f"{worst:.2f}σ", f"< {MAX_PULL}σ", worst < MAX_PULL
-    )
+    check = Check.below("Worst miss on the given events", max(map(abs, pulls)), MAX_PULL, "{:.2f}σ")
     title = f"Trained on {len(training):,} of the given events, and fitted to {len(rest):,} others"
     return Section(title, "recovery", rows, [check], figures)

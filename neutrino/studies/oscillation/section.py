@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 
 from nfconstraint.files import atomic_path
 from nfconstraint.neutrino.oscillation.probability import UNITS
+from nfconstraint.neutrino.plotting import (
+    Figure,
+    save_figures,
+)
 
 
 class Check(NamedTuple):
@@ -14,6 +18,10 @@ class Check(NamedTuple):
     found: str
     goal: str
     passed: bool
+
+    @classmethod
+    def below(cls, what: str, value: float, most: float, form: str) -> "Check":
+        return cls(what, form.format(value), f"< {form.format(most)}", value < most)
 
     def row(self) -> list[str]:
         return [self.what, self.found, self.goal, "passed" if self.passed else "FAILED"]
@@ -26,13 +34,11 @@ class Section:
     """Of the table's file."""
     rows: list[list[str]]
     checks: list[Check]
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         write_table(self.rows, folder / f"{self.name}.csv")
-        for name, figure in self.figures.items():
-            with atomic_path(folder / f"{name}.png") as scratch:
-                figure.savefig(scratch)
+        save_figures(self.figures, folder)
 
 
 def write_table(rows: list[list[str]], path: Path) -> None:
@@ -41,5 +47,6 @@ def write_table(rows: list[list[str]], path: Path) -> None:
 
 
 def span(name: str, ends: Any) -> str:
+    """An interval of the parameter `name`, in the unit of its heading."""
     lower, upper = (end * UNITS[name][1] for end in ends)
     return f"{lower:.4f} to {upper:.4f}"

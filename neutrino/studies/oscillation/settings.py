@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from nfconstraint.training.progress import Display
 
 Item = TypeVar("Item")
 
-OSCILLATION = two_flavour()
+GENERATOR, OSCILLATION = QuasiElastic(), two_flavour()
 FIRST_OCTANT = {"theta": (0.0, math.pi / 4)}
 # The paper's table 1. Its table 2 has the first and the fourth.
 TRUTHS = [
@@ -87,8 +87,6 @@ QUICK = Size(
 class Study:
     size: Size
     seed: int
-    progress: bool = True
-    generator: QuasiElastic = field(default_factory=QuasiElastic)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that a part gives the same results when it runs alone."""
@@ -96,11 +94,11 @@ class Study:
 
     @cached_property
     def histogram_events(self) -> Events:
-        return self.generator.weighted(self.size.histogram_events, self.rng("histogram"))
+        return GENERATOR.weighted(self.size.histogram_events, self.rng("histogram"))
 
     def each(self, stage: str, items: Sequence[Item]) -> Iterator[Item]:
         """The items, while the progress is shown."""
-        with Display(self.progress, 0) as display:
+        with Display(True, 0) as display:
             display.stage(stage)
             for done, item in enumerate(items):
                 display.training(done / len(items), None)

@@ -20,11 +20,12 @@ from nfconstraint.neutrino.oscillation import (
     pseudo_experiment,
 )
 from nfconstraint.neutrino.oscillation.plots import plot_posterior
-from nfconstraint.neutrino.oscillation.probability import UNITS
-from nfconstraint.neutrino.simulation.kinematics import MUON, NUCLEON
+from nfconstraint.neutrino.oscillation.probability import NO_OSCILLATION, UNITS
+from nfconstraint.neutrino.simulation.kinematics import elastic_energy
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section, span
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FIRST_OCTANT,
+    GENERATOR,
     OSCILLATION,
     TRUTHS,
     Study,
@@ -38,7 +39,7 @@ TRUE_NUISANCES, TRUTH = np.array([1.05, -0.1, 0.03]), TRUTHS[2]
 # smaller still, so that it leaves a systematic error worth comparing.
 NEAR_COUNT, FAR_COUNT = 100, 2000
 POOL = 200_000
-FLUX_PEAK, BINDING = 0.6, 0.027  # GeV
+FLUX_PEAK = 0.6  # GeV
 FLUX_WIDTH, RESOLUTION = 0.15, 0.1  # as shares of the energy
 NEAR_CALLS = 6000
 # The conditional density is trained this far to each side: wide throws show the response best.
@@ -51,19 +52,15 @@ ALONE, JOINT = "No systematics", "3: joint fit"
 def reweight(events: Any, values: Array) -> Array:
     """The flux's size and peak, and a dial that favours energies above what the muon suggests."""
     norm, peak, missing = values
-    momentum, energy = events["p_mu"], events["E_nu"]
-    muon, target = np.hypot(momentum, MUON), NUCLEON - BINDING
-    recoil = target - muon + momentum * np.cos(events["theta_mu"])
-    # The true energy over that of a collision with a nucleon at rest.
-    ratio = 2 * energy * recoil / (NUCLEON**2 - target**2 - MUON**2 + 2 * target * muon)
-    excess = np.tanh((ratio - 1) / RESOLUTION)
+    energy, suggested = events["E_nu"], elastic_energy(events["p_mu"], np.cos(events["theta_mu"]))
+    excess = np.tanh((energy / suggested - 1) / RESOLUTION)
     side = np.tanh(np.log(energy / FLUX_PEAK) / FLUX_WIDTH)
     return norm * namespace(values).exp(peak * side + missing * excess)
 
 
 def three_levels(study: Study, density: EventDensity) -> Section:
     rng = study.rng("systematics")
-    pool = study.generator.generate(POOL, rng)
+    pool = GENERATOR.generate(POOL, rng)
     pool = pool.with_weights(reweight(pool, TRUE_NUISANCES))
 
     def detector(count: float, oscillation: Oscillation, truth: Mapping[str, float]) -> Likelihood:
@@ -73,7 +70,7 @@ def three_levels(study: Study, density: EventDensity) -> Section:
         return Likelihood(data, signal)
 
     far = detector(FAR_COUNT, OSCILLATION, TRUTH)
-    near = detector(NEAR_COUNT, Oscillation(np.ones_like, {}), {})
+    near = detector(NEAR_COUNT, NO_OSCILLATION, {})
     near_cost = near + NormalConstraint(NAMES, NOMINAL, PRIOR_SIGMAS)
     flow = _near_flow(study, near_cost)
     conditional = Likelihood(far.data, _conditional(study))
@@ -106,14 +103,14 @@ def three_levels(study: Study, density: EventDensity) -> Section:
 def _near_flow(study: Study, cost: Any) -> Flow:
     fit = Minuit(cost, *NOMINAL).migrad().hesse()
     target = Target.from_minuit(fit)
-    return train(target, max_calls=NEAR_CALLS, workers=0, seed=study.seed, progress=study.progress)
+    return train(target, max_calls=NEAR_CALLS, workers=0, seed=study.seed)
 
 
 def _conditional(study: Study) -> Component:
     """A density conditional on the two dials. The flux's size is a plain factor on it."""
     rng = study.rng("conditional")
     throws = rng.uniform(-REACH, REACH, (THROWS, len(NAMES[1:])))
-    events = study.generator.weighted(study.size.conditional_events, rng)
+    events = GENERATOR.weighted(study.size.conditional_events, rng)
 
     def dials(events: Any, values: Floats) -> Floats:
         return reweight(events, np.array([1, *values]))
@@ -124,7 +121,6 @@ def _conditional(study: Study) -> Component:
         nominal=NOMINAL[1:],
         steps=study.size.conditional_steps,
         seed=study.seed,
-        progress=study.progress,
     )
     return Component(
         density, FAR_COUNT, OSCILLATION, reweight=lambda _, values: values[0], nuisances=NAMES[:1]
@@ -158,18 +154,9 @@ def _compared(
         spread = np.ptp([own for label, own in found.items() if label != ALONE], axis=0)
         worst = float((spread / sigmas[:, None, None]).max())
         widening = float(np.ptp(found[JOINT][1, 1]) / np.ptp(found[ALONE][1, 1]) - 1)
-        checks += [
-            Check(
-                f"{method}: Δm² interval widens by",
-                f"{widening:.0%}",
-                f"≥ {LEAST_WIDENING:.0%}",
-                widening >= LEAST_WIDENING,
-            ),
-            Check(
-                f"{method}: the levels' ends differ by",
-                f"{worst:.3f}σ",
-                f"< {agreement:.2g}σ",
-                worst < agreement,
-            ),
-        ]
+        widens = f"{widening:.0%}", f"≥ {LEAST_WIDENING:.0%}", widening >= LEAST_WIDENING
+        checks.append(Check(f"{method}: Δm² interval widens by", *widens))
+        checks.append(
+            Check.below(f"{method}: the levels' ends differ by", worst, agreement, "{:.3f}σ")
+        )
     return rows, checks

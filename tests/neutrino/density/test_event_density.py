@@ -36,6 +36,12 @@ def test_weighted_events_give_the_true_density(density):
     assert density.rate() == 1
 
 
+def test_a_missing_observable_is_derived_as_it_is_in_training(density):
+    cosines = UNSEEN.only(["p_mu", "E_nu"]).with_columns(cos_theta_mu=np.cos(UNSEEN["theta_mu"]))
+    np.testing.assert_allclose(density.latent(cosines), density.latent(UNSEEN), atol=1e-8)
+    assert goodness_of_fit(density, cosines) == goodness_of_fit(density, UNSEEN)
+
+
 def test_the_energy_given_the_muon(density):
     found = density.given(MUONS).energies(SCORES) @ SHARES
     assert np.sqrt(np.mean((found / energy_given(*MUONS.T).mean() - 1) ** 2)) < 0.01

@@ -12,6 +12,15 @@ def test_the_response_at_each_event_is_the_closed_forms(conditional):
     assert np.std(learned[0] - learned[1] - true) < 0.06 * np.std(true)
 
 
+def test_reweight_may_change_the_throw_that_it_gets():
+    def reweight(_, throw):
+        throw -= 1
+        return 1 + throw[0]
+
+    varied = vary(toy_events(300, seed=1), reweight, [[1.0], [2.0], [3.0]], ["a"])
+    np.testing.assert_array_equal(varied["a"], varied.weights)
+
+
 def test_a_changed_table_forgets_its_reference_weights():
     throws = [[0.0, 5.0], [1.0, 7.0], [2.0, 9.0]]
     varied = vary(toy_events(300, seed=1), lambda _, throw: throw[1], throws, ["a", "b"])

@@ -8,21 +8,21 @@ from scipy import stats
 from nfconstraint import Flow, InputError
 from nfconstraint.neutrino.far import (
     FarDetector,
-    Oscillation,
+    OscillationPoint,
     far_events,
     predict_far_flux,
     study_far_detector,
 )
-from nfconstraint.neutrino.far.selection import elastic_energy
 from nfconstraint.neutrino.near import DIALS, FluxParameters, NearDetector, Systematics
 from nfconstraint.neutrino.simulation import (
     QuasiElastic,
     survival_probability,
     t2k_like_release,
 )
+from nfconstraint.neutrino.simulation.kinematics import elastic_energy
 from nfconstraint.training import Target
 
-RELEASE, TRUTH = t2k_like_release(), Oscillation(0.9, 2.6e-3)
+RELEASE, TRUTH = t2k_like_release(), OscillationPoint(0.9, 2.6e-3)
 SYSTEMATICS = Systematics(FluxParameters.from_release(RELEASE), DIALS)
 NAMES = SYSTEMATICS.names
 NEAR_NAMES = [name for name in NAMES if not name.startswith("sk_")]
@@ -77,7 +77,7 @@ def test_the_likelihood_is_poisson_and_its_gradient_is_right(far, posterior):
     counts = far.pseudo_data(TRUTH, 1)
     likelihood = far.target(counts, posterior).likelihood
     points = np.column_stack([[0.9, 0.8], [2.6e-3, 2.4e-3], posterior.sample(2, 1)])
-    expected = [far.rates(own[2:], Oscillation(*own[:2])) for own in points]
+    expected = [far.rates(own[2:], OscillationPoint(*own[:2])) for own in points]
     direct = stats.poisson.logpmf(counts, expected).sum(axis=(1, 2))
     assert_allclose(np.diff(likelihood(points).log_likelihood), np.diff(direct))
 
@@ -138,7 +138,7 @@ def test_a_flow_that_cannot_say_what_is_asked_is_refused(far, posterior):
 
 def test_bad_settings_and_counts_are_refused(far, events, posterior):
     for make, message in [
-        (lambda: Oscillation(0.9, 2.5), "must be in eV²"),
+        (lambda: OscillationPoint(0.9, 2.5), "must be in eV²"),
         (lambda: FarDetector(SYSTEMATICS, events, edges=[300, 600]), "not MeV"),
         (lambda: FarDetector(SYSTEMATICS, events.with_columns(W=1e3 * events["W"])), "in MeV"),
         (lambda: FarDetector(SYSTEMATICS, events, exposure=0), "positive"),

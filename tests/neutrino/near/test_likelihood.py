@@ -122,8 +122,9 @@ def test_a_releases_far_parameters_follow_the_near_ones_through_the_prior():
     assert near.names[:100] == tuple(release.names)
     events = near.simulation.select("pdg_nu == -14")
     for detector in ("nd280", "sk"):
-        expected = release.index(detector, "anumode", "numub", events["E_nu"])
-        np.testing.assert_array_equal(near.systematics.flux.index(events, detector), expected)
+        bins = np.digitize(events["E_nu"], release.edges(detector, "anumode")) - 1
+        found = [near.names[i] for i in near.systematics.flux.index(events, detector)]
+        assert found == [f"{detector}_anumode_numub_{i}" for i in bins]
     shift, prior = near.fit()[0][:100] - 1, release.covariance
     regressed = prior[50:, :50] @ np.linalg.solve(prior[:50, :50], shift[:50])
     np.testing.assert_allclose(shift[50:], regressed, atol=1e-5)
@@ -178,6 +179,8 @@ def test_data_that_are_not_measured_like_the_simulation_are_refused(near):
     ]:
         with pytest.raises(InputError, match=message):
             NearDetector(events, data)
+    with pytest.raises(InputError, match="samples that the simulation lacks"):
+        NearDetector(events.select(~antineutrinos), events)
 
 
 @pytest.mark.parametrize("release", [None, t2k_like_release()])

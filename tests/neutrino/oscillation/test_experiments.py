@@ -12,7 +12,7 @@ from nfconstraint.neutrino.oscillation import (
     pseudo_experiment,
     two_flavour,
 )
-from nfconstraint.neutrino.simulation import Events
+from nfconstraint.neutrino.simulation import Events, QuasiElastic
 
 DENSITY, OSCILLATION = LogNormal(), two_flavour()
 SURVIVING = DENSITY.brute_force([1.0], lambda e, _: survival(e, **TRUTH))[1]
@@ -34,6 +34,11 @@ def test_the_number_of_survivors_is_poisson():
     ]
     assert np.mean(sizes) == pytest.approx(50, abs=1.3)
     assert np.var(sizes) == pytest.approx(50, abs=13)
+
+
+def test_a_rare_background_may_give_no_event():
+    data, _ = pseudo_experiment(QuasiElastic(), OSCILLATION, TRUTH, count=1e-9, seed=1)
+    assert (len(data), data.names) == (0, ("p_mu", "theta_mu", "E_nu"))
 
 
 @pytest.mark.parametrize("size", [{"observed": 3000}, {"count": 10_000}, {}])
@@ -91,7 +96,7 @@ def test_the_error_of_a_bias_is_its_scatter_between_samples():
 def test_the_histograms_bias_falls_as_its_bins_shrink(asimov):
     simulation = even(99, 2**19)
     coarse, fine = (
-        asimov.bias(HistogramDensity(simulation, ["reco"], bins=bins, energy_bins=2 * bins))
+        asimov.bias(HistogramDensity(simulation, "reco", bins=bins, energy_bins=2 * bins))
         for bins in (10, 150)
     )
     for name, most in {"theta": 3e-4, "dm2": 2e-6}.items():

@@ -159,6 +159,25 @@ def test_a_probability_from_a_table_with_kinks_plugs_in():
     np.testing.assert_allclose(likelihood.intensity({"theta": 0.6}), exact, rtol=2e-3)
 
 
+def test_the_users_functions_may_change_the_energies_that_they_get():
+    def in_mev(energy, theta, dm2):
+        energy *= 1000
+        return survival(energy, theta, dm2, 295e3)
+
+    def slope(events, values):
+        events["E_nu"] -= 0.6
+        return 1 + values[0] * events["E_nu"]
+
+    oscillation = Oscillation(in_mev, OSCILLATION.ranges)
+    signal = Component(DENSITY, COUNT, oscillation, reweight=slope, nuisances=["slope"])
+    likelihood = Likelihood(DATA, signal)
+    for value in (0.1, 0.2):
+        exact, _ = DENSITY.brute_force(
+            DATA["reco"], lambda e, _, a=value: COUNT * (1 + a * (e - 0.6)) * survival(e, **TRUTH)
+        )
+        np.testing.assert_allclose(likelihood.intensity(TRUTH | {"slope": value}), exact, rtol=1e-4)
+
+
 def test_three_flavours_from_a_library_become_two_without_the_small_terms():
     was_double = jax.config.jax_enable_x64
     import jaxnu

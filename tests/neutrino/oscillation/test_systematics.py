@@ -90,6 +90,22 @@ def test_a_constrained_oscillation_parameter_is_integrated_out_like_a_prior():
     assert found.interval("dm2") == pytest.approx(exact.interval("dm2"), rel=1e-3)
 
 
+def test_a_periodic_nuisance_is_integrated_over_one_period():
+    def wave(_, values):
+        return 1 + 0.1 * np.cos(values[0])
+
+    likelihood = Likelihood(
+        DATA, Component(DENSITY, COUNT, OSCILLATION, reweight=wave, nuisances=["phase"])
+    )
+    likelihood.limits["phase"] = (-np.pi, np.pi)
+    flow = Flow.from_gaussian([2.5], [[1]], ["phase"], -np.pi, np.pi, periodic=["phase"])
+    found = posterior(likelihood, constraint=flow, fixed={"dm2": TRUTH["dm2"]}, within=FIRST)
+    scan, phases = Scan(likelihood, found.axes), np.linspace(-np.pi, np.pi, 24, endpoint=False)
+    terms = [scan(TRUTH | {"phase": own}) + flow.log_prob([own]) for own in phases]
+    exact = Posterior(found.axes, special.logsumexp(terms, axis=0)).interval("theta", 0.68)
+    assert found.interval("theta", 0.68) == pytest.approx(exact, abs=0.04 * np.ptp(exact))
+
+
 def test_a_nuisance_left_free_or_misspelt_is_refused():
     with pytest.raises(InputError, match="nothing constrains the nuisances 'shift'"):
         posterior(CONDITIONAL)

@@ -18,6 +18,8 @@ EVENTS = Events({"p_mu": P, "mode": MODE}, weights=[1, 2, 3, 4])
         ("abs(mode) == 1 && p_mu < 1", [0, 1]),
         ("mode == 1 & p_mu < 1", [0]),
         ("!(mode == 1) || p_mu > 60", [1, 2, 3]),
+        ("!(mode == 1) * p_mu > 1", [2]),
+        ("~(p_mu > 1) & ~(mode < 0)", [0]),
         ("mode != 1 and 0.5 < p_mu <= 0.6", [1]),
         ("p_mu > 60", [3]),
         ("p_mu ** 2 - 2 * p_mu > 1e9", []),
@@ -39,6 +41,8 @@ def test_a_selection_keeps_columns_and_weights_together(which, rows):
         ("mode = 1", "cannot read"),
         ("__import__('os').getcwd()", "cannot read"),
         ("p_mu ^ 2 > 1", "cannot read"),
+        ("mode == 1 or 2", "on conditions"),
+        ("mode & 2 != 0", "not on bits"),
         ("p_mu", "true or false"),
         ("Mode == 1", "did you mean 'mode'"),
         ("1 < 2", "uses no column"),
@@ -92,6 +96,8 @@ def test_a_table_shares_nothing_that_can_be_changed():
     assert (events.names, events.total) == (("p_mu",), 10)
     with pytest.raises(ValueError, match="read-only"):
         events["p_mu"][0] = 1
+    with pytest.raises(InputError, match="with_weights"):
+        events.with_columns(Weights=P)
 
 
 def test_unweighted_events_count_once_beside_weighted_ones():

@@ -35,7 +35,8 @@ def test_a_bad_flux_is_refused(edges, density, message):
 
 def test_an_energy_finds_its_parameter():
     release = t2k_like_release()
-    places = release.index("sk", "anumode", None, [0.1, 0.4, 0.65, 99])
+    first, cuts = release.bins("sk", "anumode")
+    places = first + np.searchsorted(cuts, [0.1, 0.4, 0.65, 99], "right")
     assert [release.names[i] for i in places] == [f"sk_anumode_numub_{i}" for i in (0, 1, 3, 10)]
     assert release.parameters("nd280") == release.prior().names[:50]
     with pytest.raises(InputError, match="'fhc' is not one of 'numode'"):
