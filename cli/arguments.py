@@ -16,6 +16,18 @@ from nfconstraint.sampling import checked_count
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .nfm file.")]
 
 
+def option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
+
+
+def output_option(metavar: str, text: str) -> Any:
+    return option(metavar, text, "--output", "-o")
+
+
+def seed_option(text: str, **settings: Any) -> Any:
+    return option("N", text, min=0, **settings)
+
+
 def whole_number(text: str) -> int:
     """A count such as `1000000` or `1e6`."""
     try:
@@ -24,11 +36,17 @@ def whole_number(text: str) -> int:
         raise typer.BadParameter(f"{text!r} is not a whole number, 1 or more") from None
 
 
-def check_output(output: Path, source: Path | None) -> None:
-    """Fail before any long work if `output` cannot be written, or is the command's input."""
+def check_output(output: Path, *sources: Path | None) -> None:
+    """Fail before any long work if `output` cannot be written, or is one of the inputs."""
     destination = check_destination(output)
-    if source and destination.exists() and destination.samefile(source.expanduser()):
-        raise InputError(f"cannot write {output}: that would overwrite the input, {source}")
+    for source in (source.expanduser() for source in sources if source):
+        if destination.exists() and source.exists() and destination.samefile(source):
+            raise InputError(f"cannot write {output}: that would overwrite the input, {source}")
+
+
+def distinct(files: list[Path] | None) -> list[Path]:
+    """Without repeats, or an event could be in both the simulation and the pseudo-data."""
+    return list({file.expanduser().resolve(): file for file in files or []}.values())
 
 
 def option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,19 +77,19 @@ def given_options(group: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(group).items() if value is not None}
 
 
-def refuse_options(group: Any, what: str) -> None:
+def refuse_options(what: str, *groups: Any) -> None:
     """An option that was ignored would leave its user believing that it had acted."""
-    for name in given_options(group):
-        raise InputError(f"--{name.replace('_', '-')} does not apply to {what}")
+    if names := [name for group in groups for name in given_options(group)]:
+        raise InputError(f"--{names[0].replace('_', '-')} does not apply to {what}")
 
 
-def assignments(option: str, texts: list[str], form: str) -> dict[str, str]:
+def assignments(flag: str, texts: list[str], form: str) -> dict[str, str]:
     """Each `NAME=VALUE`, where a name may hold `=` too."""
     values: dict[str, str] = {}
     for text in texts:
         name, _, value = text.rpartition("=")
         if not (name and value):
-            raise InputError(f"{option} takes {form}, not {text!r}")
+            raise InputError(f"{flag} takes {form}, not {text!r}")
         if values.setdefault(name, value) != value:
-            raise InputError(f"{option} gives {name!r} both {values[name]!r} and {value!r}")
+            raise InputError(f"{flag} gives {name!r} both {values[name]!r} and {value!r}")
     return values

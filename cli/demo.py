@@ -5,28 +5,34 @@ from typing import Annotated
 
 import typer
 
+from nfconstraint.cli.arguments import output_option, seed_option
+from nfconstraint.cli.help_layout import Command
 from nfconstraint.cli.info import print_validation
 from nfconstraint.cli.near_detector import near_detector
 from nfconstraint.cli.oscillation_demo import oscillation
-from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.cli.terminal import print_columns, printable, progress_bar
 from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path, check_destination
 from nfconstraint.flow import load
 
 app = typer.Typer(subcommand_metavar="[STUDY]")
-app.command()(near_detector)
-app.command()(oscillation)
+app.command(cls=Command)(near_detector)
+app.command(cls=Command)(oscillation)
 
 
 @app.callback(invoke_without_command=True)
 def demo(
     context: typer.Context,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the model and the plot.")
+        Path, output_option("FOLDER", "Where to write the model and the plot.")
     ] = Path("demo_output"),
-    seed: Annotated[int, typer.Option(min=0, help="For the pseudo-data and the training.")] = 1,
+    seed: Annotated[int, seed_option("For the pseudo-data and the training.")] = 1,
 ) -> None:
-    """Carry a small near detector into a far-detector fit."""
+    """Try it all on a built-in example. No file is needed.
+
+    Without a STUDY, it trains a model on a small near detector and uses it in a far-detector fit.
+    It compares the result with the exact joint fit's, and with the post-fit Gaussian's.
+    """
     if study := context.invoked_subcommand:
         for name in context.params:
             if (source := context.get_parameter_source(name)) and source.name != "DEFAULT":
@@ -54,7 +60,8 @@ def demo(
     print(
         f"\nFitting sin²2θ₁₃ to {experiment.far_counts.sum():,.0f} far-detector events", flush=True
     )
-    fits = fit_three_ways(experiment.far_target(), experiment.near_target(), flow, ANGLE)
+    with progress_bar("Fitting three ways"):
+        fits = fit_three_ways(experiment.far_target(), experiment.near_target(), flow, ANGLE)
     print_columns(fits.rows(ANGLE), indent=2)
 
     with atomic_path(plot_file) as scratch:

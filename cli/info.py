@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nfconstraint import Flow, load
-from nfconstraint.cli.arguments import option_groups, refuse_options
+from nfconstraint.cli.arguments import option, option_groups, refuse_options
 from nfconstraint.cli.reading import Reading, is_model
-from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.cli.sources import is_workspace
+from nfconstraint.cli.terminal import print_columns, printable, progress_bar
 from nfconstraint.display import bounds_text, rounded
 from nfconstraint.document import Validation
 from nfconstraint.errors import InputError
@@ -28,6 +29,7 @@ VALIDATION_ROWS = {
     "pareto_k": ("Pareto k", "{:.2f} (below 0.7 is sound)"),
     "mode_shift": ("Mode's distance from the best fit", "{:.2g}σ"),
     "tail_error": ("Error in Δχ² on widened draws", "{:.2g}"),
+    "missed_mass": ("Likelihood's mass that it misses", "{:.2%}"),
     "excluded_mass": ("Draws with zero likelihood", "{:.2%}"),
     "log_evidence": ("Log evidence", "{:.3f}"),
     "reference_error": ("Error in the reference's Δχ²", "{:.2g}"),
@@ -42,16 +44,18 @@ def info(
     ],
     reading: Reading,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, with every digit, for other programs.")
+        bool, option(None, "Print JSON, with every digit, for other programs.", "--json")
     ] = False,
 ) -> None:
     """Check a file and show what is in it. For chains, that is what training would read."""
     if not any(map(is_model, files)):
+        if workspace := next(filter(is_workspace, files), None):
+            raise InputError(f"{workspace} looks like a workspace, which `pyhf inspect` shows")
         found = reading.read(files)
     elif len(files) > 1:
         raise InputError("models are shown one at a time")
     else:
-        refuse_options(reading, "a .nfm model")
+        refuse_options("a .nfm model", reading)
         found = load(files[0])
     if isinstance(found, Flow):
         _show_model(found, as_json)
@@ -83,10 +87,12 @@ def _show_model(flow: Flow, as_json: bool) -> None:
 def _show_chain(chain: "Chain", as_json: bool) -> None:
     from nfconstraint.training.samples import survey
 
-    found = survey(chain)
+    with progress_bar("Reading and checking the samples"):
+        found = survey(chain)
     samples = found.samples
     means = samples.mean(samples.points)
     widths = samples.mean((samples.points - means) ** 2) ** 0.5
+    means = found.parameters.wrap(means)
     parameters = [
         {"name": name, "mean": means[i], "width": widths[i], **_limits(found.parameters, i)}
         for i, name in enumerate(found.parameters.names)

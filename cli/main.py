@@ -23,6 +23,7 @@ from nfconstraint.cli import (
     validate,
     workspace,
 )
+from nfconstraint.cli.help_layout import Command
 from nfconstraint.cli.terminal import printable
 
 app = typer.Typer(
@@ -33,15 +34,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(demo.app, name="demo")
-app.command()(train.train)
-app.command()(refit.refit)
-app.command()(info.info)
-app.command()(validate.validate)
-app.command()(throw.throw)
-app.command()(workspace.fit)
-app.command()(workspace.cls)
-app.command()(export.export)
-app.command()(oscillation.oscillation)
+for command in (
+    train.train,
+    refit.refit,
+    info.info,
+    validate.validate,
+    throw.throw,
+    workspace.fit,
+    workspace.cls,
+    export.export,
+    oscillation.oscillation,
+):
+    app.command(cls=Command)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -57,7 +61,10 @@ def _options(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Carry a fit's full likelihood to the next fit in one small file."""
+    """Carry a fit's full likelihood to the next fit in one small file.
+
+    To see it work, run `nfconstraint demo`. Each command has its own --help.
+    """
 
 
 def main() -> None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nfconstraint.cli.terminal import print_columns, printable
+from nfconstraint.cli.arguments import distinct, option, output_option, seed_option
+from nfconstraint.cli.terminal import print_columns, printable, progress_bar
 from nfconstraint.errors import needs_extra
 from nfconstraint.files import check_destination
 from nfconstraint.flow import load
@@ -21,29 +22,26 @@ TRIAL_EVENTS = 100
 
 def near_detector(
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the model, report and figures.")
+        Path, output_option("FOLDER", "Where to write the model, report and figures.")
     ] = Path("near_detector_output"),
     events: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="FILE",
-            help="A NUISANCE flat tree, in place of the built-in generator. May be repeated.",
-        ),
+        option("FILE", "A NUISANCE flat tree, in place of the built-in generator."),
     ] = None,
     t2k_flux: Annotated[
         list[Path] | None,
-        typer.Option(
-            metavar="PATH",
-            help="The T2K flux release's folder, or each of its files in turn, for its shapes "
-            "and covariance.",
-        ),
+        option("PATH", "The T2K flux release's folder or files, for its shapes and covariance."),
     ] = None,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Fewer events and shorter chains, with wider goals.")
+        bool, option(None, "Fewer events and shorter chains, with wider goals.", "--quick")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, help="For everything that is random.")] = 1,
+    seed: Annotated[int, seed_option("For everything that is random.")] = 1,
 ) -> None:
-    """Repeat the surrogate paper's study, and check its results."""
+    """Repeat the surrogate paper's study, and check its results.
+
+    The paper is "Flow-Based Surrogates for High-Dimensional Likelihoods in Experimental Neutrino
+    Physics". The exit status is 3 if a result misses its goal.
+    """
     with needs_extra("neutrino"):
         from nfconstraint.neutrino.far import far_events
         from nfconstraint.neutrino.near import NearDetector
@@ -52,7 +50,8 @@ def near_detector(
         from nfconstraint.training import train
 
     release = read_t2k_flux(t2k_flux) if t2k_flux else None
-    given = concatenate(map(read_events, _distinct(events))) if events else None
+    with progress_bar("Reading the events"):
+        given = concatenate(map(read_events, distinct(events))) if events else None
     folder, size = output.expanduser(), study.QUICK if quick else study.PAPER
     folder.mkdir(parents=True, exist_ok=True)
     model_file = check_destination(folder / "nd_flow.nfm")
@@ -60,7 +59,8 @@ def near_detector(
 
     if given is None:
         print(f"Generating {size.interactions:,} simplified interactions, twice", flush=True)
-        near = NearDetector.simulated(size.interactions, seed, release)
+        with progress_bar("Simulating"):
+            near = NearDetector.simulated(size.interactions, seed, release)
     else:
         near = NearDetector.from_events(given, seed, release)
         print(f"Half of the {len(given):,} interactions are simulation, and half pseudo-data")
@@ -74,15 +74,11 @@ def near_detector(
     # Not `seed` itself, whose stream made the events.
     results = study.run(near, load(model_file), size, seed + 2**32, release, given)
     _print_results(results)
-    study.write(results, folder)
+    with progress_bar("Drawing the figures"):
+        study.write(results, folder)
     print("\n" + printable(f"Wrote the model, report.html, figures and numbers to {output}"))
     if not results.passed:
         raise typer.Exit(FAILED)
-
-
-def _distinct(files: list[Path]) -> list[Path]:
-    """An event that came twice could be in both the simulation and the pseudo-data."""
-    return list({file.expanduser().resolve(): file for file in files}.values())
 
 
 def _print_detector(near: "NearDetector") -> None:

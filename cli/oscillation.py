@@ -3,14 +3,23 @@
 import math
 import sys
 from dataclasses import dataclass
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from nfconstraint.cli.arguments import assignments, check_output, option_groups, refuse_options
-from nfconstraint.cli.terminal import printable
+from nfconstraint.cli.arguments import (
+    assignments,
+    check_output,
+    option,
+    option_groups,
+    output_option,
+    refuse_options,
+    seed_option,
+)
+from nfconstraint.cli.reading import is_model
+from nfconstraint.cli.terminal import printable, progress_bar
 from nfconstraint.errors import InputError
 from nfconstraint.files import atomic_path
 
@@ -19,58 +28,50 @@ if TYPE_CHECKING:
     from nfconstraint.neutrino.simulation import Events
 
 RESULTS = ("posterior.png", "posterior.npz", "intervals.json")
-
-
-class Octant(StrEnum):
-    both = "both"
-    first = "first"
-    second = "second"
-
-
 OCTANTS = {
     "both": (0, math.pi / 2),
     "first": (0, math.pi / 4),
     "second": (math.pi / 4, math.pi / 2),
 }
-
-
-def _option(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar)
+_simulated = partial(option, rich_help_panel="The simulation, unless it is a saved density")
+_observed = partial(option, rich_help_panel="The data")
+Texts = list[str] | None
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """The options for simulated events, which a saved density has no use for."""
-
     observable: Annotated[
-        list[str] | None, _option("Repeat it for each. By default p_mu and theta_mu.", "NAME")
+        Texts, _simulated("NAME", "A column that the data have too. By default p_mu and theta_mu.")
     ] = None
     column: Annotated[
-        list[str] | None,
-        _option("Where the simulation has a column, such as E_nu=Etrue/1000.", "NAME=FORMULA"),
+        Texts, _simulated("NAME=FORMULA", "Compute a column, as in E_nu=Etrue/1000.")
     ] = None
-    select: Annotated[str | None, _option("Which simulated events to use.", "CONDITION")] = None
-    weight: Annotated[str | None, _option("The simulation's weights, or none.", "FORMULA")] = None
-    tree: Annotated[str | None, _option("The simulation's tree, if it has several.", "NAME")] = None
+    select: Annotated[
+        str | None, _simulated("CONDITION", "Use only these events, as in 'p_mu > 0.2'.")
+    ] = None
+    weight: Annotated[
+        str | None, _simulated("FORMULA", "The events' weights, or none to ignore the file's.")
+    ] = None
+    tree: Annotated[str | None, _simulated("NAME", "The tree, if the file has several.")] = None
     lower: Annotated[
-        list[str] | None, _option("A column's bound, such as that of a cut.", "NAME=VALUE")
+        Texts, _simulated("NAME=VALUE", "A column's lower bound, such as that of a cut.")
     ] = None
-    upper: Annotated[list[str] | None, _option("As --lower.", "NAME=VALUE")] = None
+    upper: Annotated[Texts, _simulated("NAME=VALUE", "A column's upper bound.")] = None
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Of training. By default they grow with the events.")
+        int | None, _simulated("N", "Training steps. By default, more for more events.", min=1)
     ] = None
     histogram: Annotated[
         int | None,
-        _option("Cross-check with a histogram of this many bins in each observable.", "BINS"),
+        _simulated("BINS", "Cross-check with a histogram of this many bins in each observable."),
     ] = None
 
 
 @dataclass(frozen=True)
 class Data:
-    data_column: Annotated[list[str] | None, _option("As --column.", "NAME=FORMULA")] = None
-    data_select: Annotated[str | None, _option("As --select.", "CONDITION")] = None
-    data_weight: Annotated[str | None, _option("As --weight.", "FORMULA")] = None
-    data_tree: Annotated[str | None, _option("As --tree.", "NAME")] = None
+    data_column: Annotated[Texts, _observed("NAME=FORMULA", "As --column.")] = None
+    data_select: Annotated[str | None, _observed("CONDITION", "As --select.")] = None
+    data_weight: Annotated[str | None, _observed("FORMULA", "As --weight.")] = None
+    data_tree: Annotated[str | None, _observed("NAME", "As --tree.")] = None
 
 
 @option_groups
@@ -85,31 +86,42 @@ def oscillation(
     *,
     count: Annotated[
         float | None,
-        _option("The events expected without oscillation. Without it, only shapes count.", "N"),
+        option("N", "The events expected without oscillation. Without it, only shapes count."),
     ] = None,
-    baseline: Annotated[float, _option("The distance to the detector.", "KM")] = 295.0,
+    baseline: Annotated[float, option("KM", "The distance to the detector.")] = 295.0,
     dm2: Annotated[
-        tuple[float, float], _option("The range to search, in eV².", "LOWEST HIGHEST")
+        tuple[float, float], option("LOWEST HIGHEST", "The range of Δm² to search, in eV².")
     ] = (0.0, 6e-3),
-    octant: Annotated[Octant, typer.Option(help="Of the mixing angle.")] = Octant.both,
+    octant: Annotated[
+        Literal["both", "first", "second"],
+        option("WHICH", "The octant of θ to search: first, second or both."),
+    ] = "both",
     background: Annotated[
-        list[str] | None,
-        _option("The saved density of N events that do not oscillate.", "FILE.nfm=N"),
+        Texts, option("FILE.nfm=N", "The saved density of N events that do not oscillate.")
     ] = None,
     oscillated_background: Annotated[
-        list[str] | None, _option("The same for events that do.", "FILE.nfm=N")
+        Texts, option("FILE.nfm=N", "The same for events that do.")
     ] = None,
     constraint: Annotated[
-        Path | None, _option("Marginalise the density's nuisances over this flow.", "FILE.nfm")
+        Path | None,
+        option("FILE.nfm", "Marginalise a saved density's nuisance parameters over this model."),
     ] = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the density, plot and numbers.")
+        Path, output_option("FOLDER", "Where to write the density, plot and numbers.")
     ] = Path("oscillation_output"),
-    seed: Annotated[int, typer.Option(min=0, help="For the training and the throws.")] = 1,
+    seed: Annotated[int, seed_option("For the training and the throws.")] = 1,
     simulated: Simulation,
     observed: Data,
 ) -> None:
-    """Measure θ and Δm² from a simulation and a data set."""
+    """Measure θ and Δm² from a simulation and a data set.
+
+    It learns the density of the simulated events, and fits the data to it without bins, for
+    two-flavour disappearance. Energies and momenta are in GeV, and angles in radians.
+
+    \b
+    Example:
+      nfconstraint oscillation simulation.root data.csv --count 1500
+    """
     from nfconstraint import load
     from nfconstraint.cli import oscillation_results as results
     from nfconstraint.neutrino import oscillation as analysis
@@ -127,8 +139,8 @@ def oscillation(
     if backgrounds and count is None:
         raise InputError("with a background, --count must say how large the signal is")
     flow, signals = load(constraint) if constraint else None, dict[str, Any]()
-    if is_saved := simulation.suffix == ".nfm":
-        refuse_options(simulated, "a saved density")
+    if is_saved := is_model(simulation):
+        refuse_options("a saved density", simulated)
         signals["Flow"] = load_density(simulation)
         observables = signals["Flow"].observables
     else:
@@ -143,8 +155,8 @@ def oscillation(
         signals["Histogram"] = analysis.HistogramDensity(events, observables, bins=bins)
     (folder := output.expanduser()).mkdir(parents=True, exist_ok=True)
     for name in RESULTS if is_saved else (*RESULTS, "density.nfm", "training.png"):
-        for source in (simulation, data, constraint, *(Path(f) for f, _ in plain + oscillated)):
-            check_output(folder / name, source)
+        others = (Path(file) for file, _ in plain + oscillated)
+        check_output(folder / name, simulation, data, constraint, *others)
 
     if not is_saved:
         signals = {"Flow": _train(events, observables, simulated, seed, folder), **signals}
@@ -153,9 +165,10 @@ def oscillation(
         parts = [analysis.Component(signal, count or found.total, survival), *backgrounds]
         likelihood = analysis.Likelihood(found, *parts, shape_only=count is None)
         try:
-            posteriors[label] = analysis.posterior(
-                likelihood, within=within, constraint=flow, seed=seed
-            )
+            with progress_bar("Scanning θ and Δm²"):
+                posteriors[label] = analysis.posterior(
+                    likelihood, within=within, constraint=flow, seed=seed
+                )
         except analysis.OffGridError as error:
             raise InputError(f"{error}. The options are --dm2, --baseline and --count") from None
         if label == "Flow":
@@ -170,20 +183,20 @@ def oscillation(
     print("\n" + printable(f"Wrote {', '.join(RESULTS)} in {output}"))
 
 
-def _numbers(option: str, texts: list[str] | None, form: str) -> list[tuple[str, float]]:
+def _numbers(flag: str, texts: Texts, form: str) -> list[tuple[str, float]]:
     pairs = []
-    for name, number in assignments(option, texts or [], form).items():
+    for name, number in assignments(flag, texts or [], form).items():
         try:
             pairs.append((name, float(number)))
         except ValueError:
-            raise InputError(f"{option} takes {form}, but {number!r} is no number") from None
+            raise InputError(f"{flag} takes {form}, but {number!r} is no number") from None
     return pairs
 
 
 def _read(
     path: Path,
     names: tuple[str, ...],
-    columns: list[str] | None,
+    columns: Texts,
     select: str | None,
     weight: str | None,
     tree: str | None,
@@ -197,7 +210,8 @@ def _read(
             raise InputError(f"a column is given as NAME=FORMULA, not as {text!r}")
         formulas[name.strip()] = formula
     weight = None if weight == "none" else weight or AUTO
-    events = read_events(path, names, columns=formulas, weight=weight, select=select, tree=tree)
+    with progress_bar("Reading the events"):
+        events = read_events(path, names, columns=formulas, weight=weight, select=select, tree=tree)
     print(printable(" ".join([f"{path}: {len(events):,} events.", *events.notes])), file=sys.stderr)
     return events
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from nfconstraint.cli.arguments import distinct, option, output_option, seed_option
 from nfconstraint.cli.near_detector import FAILED
 from nfconstraint.cli.terminal import print_columns, printable
 from nfconstraint.errors import InputError, needs_extra
@@ -23,28 +24,27 @@ class Part(StrEnum):
 
 def oscillation(
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the density, tables and figures.")
+        Path, output_option("FOLDER", "Where to write the density, tables and figures.")
     ] = Path("oscillation_demo"),
     density: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The density.nfm of an earlier run, to skip training."),
+        Path | None, option("FILE", "The density.nfm of an earlier run, to skip training.")
     ] = None,
     events: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="FILE", help="A NUISANCE flat tree, for the recovery test. May be repeated."
-        ),
+        list[Path] | None, option("FILE", "A NUISANCE flat tree, for the part 'recovery'.")
     ] = None,
     only: Annotated[
-        list[Part] | None,
-        typer.Option(metavar="PART", help=f"Run just one of {', '.join(Part)}. May be repeated."),
+        list[Part] | None, option("PART", f"Run only this part: {', '.join(Part)}.")
     ] = None,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Fewer events and experiments, with wider goals.")
+        bool, option(None, "Fewer events and experiments, with wider goals.", "--quick")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, help="For everything that is random.")] = 1,
+    seed: Annotated[int, seed_option("For everything that is random.")] = 1,
 ) -> None:
-    """Repeat the oscillation paper's study, with systematics. Its results are checked."""
+    """Repeat the oscillation paper's study, with systematics.
+
+    The paper is "Likelihood-free inference of experimental Neutrino Oscillations using Neural
+    Spline Flows". The exit status is 3 if a result misses its goal.
+    """
     with needs_extra("train"):
         from nfconstraint.neutrino import simulation
         from nfconstraint.neutrino.density import load_density
@@ -54,9 +54,7 @@ def oscillation(
     if only and (Part.recovery in only) != bool(events):
         raise InputError("--events is for the part 'recovery', and that part needs it")
     names, select = simulation.MUON_AND_ENERGY, simulation.CCQE_NUMU
-    # An event that came twice could be in both the training sample and the data.
-    files = dict.fromkeys(file.expanduser().resolve() for file in events or [])
-    tables = [simulation.read_events(file, names, select=select) for file in files]
+    tables = [simulation.read_events(file, names, select=select) for file in distinct(events)]
     learned = load_density(density) if density else None
     folder, study = output.expanduser(), paper.Study(paper.QUICK if quick else paper.PAPER, seed)
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,53 +1,51 @@
-"""The options with which `train` and `info` read chains and covariances."""
+"""The options with which `train`, `info` and `validate` read chains and covariances."""
 
 import csv
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 from nfconstraint import Flow
-from nfconstraint.cli.arguments import assignments, given_options
+from nfconstraint.cli.arguments import assignments, given_options, option
+from nfconstraint.cli.terminal import progress_bar
 from nfconstraint.errors import InputError
 
 if TYPE_CHECKING:
     from nfconstraint.training.chain import Chain
 
 Texts = list[str] | None
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
+_option = partial(option, rich_help_panel="Reading chains and covariances")
 
 
 @dataclass(frozen=True)
 class Reading:
     pick: Annotated[
-        Texts, _option("PATTERN", "Files: keep only these parameters. * and ? are wildcards.")
+        Texts, _option("PATTERN", "Keep only these parameters. * and ? are wildcards.")
     ] = None
-    drop: Annotated[Texts, _option("PATTERN", "Files: leave these columns out.")] = None
-    rename: Annotated[Texts, _option("OLD=NEW", "Files: rename, as in 'xsec_*=dial_*'.")] = None
+    drop: Annotated[Texts, _option("PATTERN", "Leave these columns out.")] = None
+    rename: Annotated[Texts, _option("OLD=NEW", "Rename, as in 'xsec_*=dial_*'.")] = None
     bounds: Annotated[
-        Texts, _option("PATTERN=LO:HI", "Files: set bounds, as in tau=0: or 'flux_*=0:2'.")
+        Texts, _option("PATTERN=LO:HI", "Set bounds, as in tau=0: or 'flux_*=0:2'.")
     ] = None
     periodic: Annotated[
-        Texts, _option("PATTERN", "Files: parameters whose bounds span one period.")
+        Texts, _option("PATTERN", "These are angles, whose bounds span one period.")
     ] = None
-    names: Annotated[str | None, _option("A,B,...", "Files: names, where it has none.")] = None
+    names: Annotated[str | None, _option("A,B,...", "The names, if the file has none.")] = None
     object: Annotated[
-        str | None, _option("NAME", "Files: the tree, matrix, group or array, of several.")
+        str | None, _option("NAME", "The tree, matrix, group or array, if the file has several.")
     ] = None
-    weight: Annotated[str | None, _option("COLUMN", "Chains: the weights.")] = None
-    log_likelihood: Annotated[str | None, _option("COLUMN", "Chains: ln L.")] = None
-    nll: Annotated[str | None, _option("COLUMN", "Chains: -ln L.")] = None
-    chi2: Annotated[str | None, _option("COLUMN", "Chains: -2 ln L.")] = None
+    weight: Annotated[str | None, _option("COLUMN", "A chain's weights.")] = None
+    log_likelihood: Annotated[str | None, _option("COLUMN", "A chain's ln L.")] = None
+    nll: Annotated[str | None, _option("COLUMN", "A chain's -ln L.")] = None
+    chi2: Annotated[str | None, _option("COLUMN", "A chain's -2 ln L.")] = None
     burn_in: Annotated[
-        float | None, _option("N", "Chains: the rows to skip in each, or below 1 their fraction.")
+        float | None,
+        _option("N", "The rows to skip in each chain, or, if below 1, their fraction."),
     ] = None
     central: Annotated[
         Texts,
-        _option("[PATTERN=]VALUE", "Covariances: the central values, or their vector's name."),
+        _option("[PATTERN=]VALUE", "A covariance's central values, or the name of their vector."),
     ] = None
 
     def read(self, files: list[Path]) -> "Chain | Flow":
@@ -63,13 +61,16 @@ class Reading:
             options["names"] = [name.strip() for name in next(csv.reader([self.names]), [])]
         if self.central:
             options["central"] = _central(self.central)
-        return read(files, **options)
+        with progress_bar("Reading"):
+            return read(files, **options)
 
 
 def is_model(path: Path) -> bool:
     """By its name, or by the length and the JSON with which a safetensors file begins."""
-    if path.suffix.lower() == ".nfm" or not path.is_file():
-        return path.suffix.lower() == ".nfm"
+    if path.suffix.lower() == ".nfm":
+        return True
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return file.read(9)[4:] == b"\0\0\0\0{"
 

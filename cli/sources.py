@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nfconstraint.cli.terminal import progress_bar
 from nfconstraint.cli.workspace import model_and_data, read_workspace
 from nfconstraint.errors import InputError, NFConstraintError, needs_extra
 from nfconstraint.parameters import suggestion
@@ -31,7 +32,8 @@ class WorkspaceSource:
             import pyhf  # noqa: F401
         # Built for its checks: pyhf alone would take the first of several measurements.
         model_and_data(self.file, None, self.measurement, poi_name=None)
-        return Target.from_pyhf(read_workspace(self.file), self.measurement)
+        with progress_bar("Compiling the workspace's likelihood"):
+            return Target.from_pyhf(read_workspace(self.file), self.measurement)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ class PythonSource:
         return found
 
 
+Likelihood = WorkspaceSource | PythonSource
+
+
 def _needs_arguments(function: Any) -> bool:
     try:
         inspect.signature(function).bind()
@@ -95,18 +100,16 @@ def _needs_arguments(function: Any) -> bool:
 
 def parse_sources(
     texts: list[str], measurement: str | None
-) -> WorkspaceSource | PythonSource | list[Path]:
-    """One likelihood, or files for the readers. Nothing is run."""
+) -> tuple[Likelihood | None, list[Path]]:
+    """The likelihood, if one is named, and the files for the readers. Nothing is run."""
     sources = [_parse(text, measurement) for text in texts]
-    for text, source in zip(texts, sources, strict=True):
-        if not isinstance(source, Path):
-            if len(sources) > 1:
-                raise InputError(f"{text} is a likelihood, and only chains come several at a time")
-            return source
-    return [source for source in sources if isinstance(source, Path)]
+    likelihoods = [source for source in sources if not isinstance(source, Path)]
+    if len(likelihoods) > 1:
+        raise InputError("give one likelihood, and not several")
+    return next(iter(likelihoods), None), [file for file in sources if isinstance(file, Path)]
 
 
-def _is_workspace(path: Path) -> bool:
+def is_workspace(path: Path) -> bool:
     """JSON, in any of its encodings, unless it is a list of chains."""
     if not path.is_file():
         return False
@@ -115,13 +118,13 @@ def _is_workspace(path: Path) -> bool:
     return head.startswith(b"{") or (path.suffix.lower() == ".json" and not head.startswith(b"[{"))
 
 
-def _parse(text: str, measurement: str | None) -> WorkspaceSource | PythonSource | Path:
+def _parse(text: str, measurement: str | None) -> Likelihood | Path:
     place, _, function = text.rpartition(":")
     path = Path(text).expanduser()
     if path.suffix == ".py":
         raise InputError(f"name the function that returns the Target, as in {text}:make_target")
     if path.exists() or not (place and function.isidentifier()):
-        return WorkspaceSource(path, measurement) if _is_workspace(_existing(path)) else path
+        return WorkspaceSource(path, measurement) if is_workspace(_existing(path)) else path
     if measurement is not None:
         raise InputError(f"--measurement is for a pyhf workspace, which {text} is not")
     if not place.endswith(".py"):
@@ -133,6 +136,7 @@ def _parse(text: str, measurement: str | None) -> WorkspaceSource | PythonSource
 
 
 def _existing(path: Path) -> Path:
+    """`path`, or the system's own error."""
     path.stat()
     return path
 

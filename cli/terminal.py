@@ -18,14 +18,18 @@ def print_columns(rows: Iterable[Sequence[str]], indent: int = 0) -> None:
 
 
 @contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None] | None]:
-    """Give a function that advances a bar on standard error, if that is a terminal."""
+def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[[int], None] | None]:
+    """A bar on standard error, if that is a terminal, and a function that advances it.
+
+    Without a total, it shows only that the step is running, and for how long.
+    """
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TimeElapsedColumn
 
-    with Progress(console=Console(stderr=True), transient=True) as progress:
+    columns = *Progress.get_default_columns(), *([] if total else [TimeElapsedColumn()])
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task(label, total=total)
         yield lambda done: progress.advance(task, done)

@@ -4,40 +4,42 @@ import secrets
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from nfconstraint import load
 from nfconstraint.adapters.throws import write_throws
-from nfconstraint.cli.arguments import ModelFile, check_output, whole_number
+from nfconstraint.cli.arguments import (
+    ModelFile,
+    check_output,
+    option,
+    output_option,
+    seed_option,
+    whole_number,
+)
 from nfconstraint.cli.terminal import printable, progress_bar
 
 
 def throw(
     model: ModelFile,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="A .csv, .npz or .root file to write.")
-    ],
+    output: Annotated[Path, output_option("FILE", "A .csv, .npz or .root file to write.")],
     count: Annotated[
-        int,
-        typer.Option("--count", "-n", parser=whole_number, metavar="N", help="How many throws."),
+        int, option("N", "How many throws, such as 1e6.", "--count", "-n", parser=whole_number)
     ] = 1000,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="By default a fresh one, which is printed.")
-    ] = None,
+    seed: Annotated[int | None, seed_option("By default a fresh one, which is printed.")] = None,
     parameter: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--parameter", "-p", metavar="NAME", help="Write only this one. Repeat it for more."
-        ),
+        list[str] | None, option("NAME", "Write only this parameter.", "--parameter", "-p")
     ] = None,
     log_prob: Annotated[
-        bool, typer.Option("--log-prob", help="Add the log-density of each whole throw.")
+        bool, option(None, "Add the log-density of each whole throw.", "--log-prob")
     ] = False,
     device: Annotated[
-        str | None, typer.Option(help="Draw with JAX on cpu, gpu or gpu:N. By default NumPy draws.")
+        str | None, option("NAME", "Draw with JAX on cpu, gpu or gpu:N. By default NumPy draws.")
     ] = None,
 ) -> None:
-    """Draw throws from a model into a file."""
+    """Draw throws from a model into a file.
+
+    \b
+    Example:
+      nfconstraint throw model.nfm -n 1e5 --seed 1 -o throws.csv
+    """
     flow = load(model)
     check_output(output, model)
     if seed is None:

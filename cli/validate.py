@@ -2,9 +2,9 @@
 
 import sys
 from dataclasses import dataclass
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -12,53 +12,56 @@ from nfconstraint import Flow, load
 from nfconstraint.cli.arguments import (
     ModelFile,
     check_output,
+    option,
     option_groups,
+    output_option,
     refuse_options,
+    seed_option,
     whole_number,
 )
 from nfconstraint.cli.calling import Calling
 from nfconstraint.cli.reading import Reading, is_model
-from nfconstraint.cli.sources import PythonSource, WorkspaceSource, parse_sources
-from nfconstraint.cli.terminal import printable
+from nfconstraint.cli.sources import PythonSource, parse_sources
+from nfconstraint.cli.terminal import printable, progress_bar
 from nfconstraint.errors import InputError, needs_extra
 
 if TYPE_CHECKING:
     from nfconstraint.report import MarkovChain, Observable
     from nfconstraint.training.chain import Chain
 
-
-class Sampler(StrEnum):
-    FLOW = "flow"
-    METROPOLIS = "metropolis"
-
-
-def _option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=f"Likelihoods: {text}", **settings)
+_option = partial(option, rich_help_panel="Checking against a likelihood")
 
 
 @dataclass(frozen=True)
 class Checking:
     max_calls: Annotated[
         int | None,
-        _option("N", "the most calls in all. The checks' default is 20,000.", parser=whole_number),
+        _option(
+            "N",
+            "The most calls, those of --make-reference included. By default the checks get "
+            "20,000, or 40 for each parameter.",
+            parser=whole_number,
+        ),
     ] = None
     min_ress: Annotated[
-        float | None, _option("X", "the least rESS that passes (default 0.5).", min=0, max=0.999)
+        float | None,
+        _option(
+            "FRACTION",
+            "The least relative effective sample size that passes. By default 0.5.",
+            min=0,
+            max=0.999,
+        ),
     ] = None
     make_reference: Annotated[
-        Sampler | None,
-        _option("flow|metropolis", "run a chain, with the flow as proposal or as a random walk."),
+        Literal["flow", "metropolis"] | None,
+        _option(
+            "SAMPLER",
+            "Run a reference chain: flow takes its proposals from the model, and metropolis is a "
+            "random walk.",
+        ),
     ] = None
-    steps: Annotated[int | None, _option("N", "that chain's length.", parser=whole_number)] = None
-    save_reference: Annotated[Path | None, _option("FILE", "keep that chain, as .npz.")] = None
-    workers: Annotated[
-        int | None, _option("N", "processes that call it. With 0, this one does.", min=0)
-    ] = None
-    scheduler: Annotated[str | None, _option("ADDRESS", "call it on this Dask cluster.")] = None
-    factory: Annotated[
-        bool | None, _option(None, "run its function in each worker, and not here.", "--factory")
-    ] = None
-    measurement: Annotated[str | None, _option("NAME", "a workspace's, if it has several.")] = None
+    steps: Annotated[int | None, _option("N", "That chain's length.", parser=whole_number)] = None
+    save_reference: Annotated[Path | None, _option("FILE.npz", "Keep that chain.")] = None
 
     def budgets(self, size: int) -> tuple[int, int]:
         """The calls for the checks, and the steps of the chain."""
@@ -69,9 +72,7 @@ class Checking:
             if self.steps or self.save_reference:
                 raise InputError("--steps and --save-reference need --make-reference")
             return total or checks, 0
-        usual = (
-            chains.FLOW_STEPS if self.make_reference == Sampler.FLOW else chains.walk_steps(size)
-        )
+        usual = chains.FLOW_STEPS if self.make_reference == "flow" else chains.walk_steps(size)
         if total is None:
             return checks, self.steps or usual
         steps = self.steps or total - min(checks, total // 2)
@@ -91,7 +92,7 @@ class Checking:
             return None
         if self.save_reference:
             chains.check_chain_path(self.save_reference)
-        run = chains.flow_metropolis if self.make_reference == Sampler.FLOW else chains.metropolis
+        run = chains.flow_metropolis if self.make_reference == "flow" else chains.metropolis
         chain = run(flow, target, steps, **options)
         if self.save_reference:
             chain.save(self.save_reference)
@@ -107,62 +108,65 @@ def validate(
             metavar="SOURCE",
             help="A likelihood (a pyhf workspace, or module:function or file.py:function that "
             "returns a Target), chain files, or both.",
-            show_default=False,
         ),
     ] = None,
     *,
-    likelihood: Annotated[
-        str | None, typer.Option(metavar="SOURCE", help="The likelihood, if not a SOURCE.")
-    ] = None,
-    reference: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="A chain file, if not a SOURCE.")
-    ] = None,
+    likelihood: Annotated[str | None, option("SOURCE", "Another way to give a likelihood.")] = None,
+    reference: Annotated[list[str] | None, option("FILE", "Another way to give a chain.")] = None,
     prediction: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="FILE.py:NAME",
-            help="A function from an array of the parameters, in the model's order, to an array "
-            "of bins, or an Observable.",
+        option(
+            "FILE.py:NAME",
+            "Also compare this prediction: a function from an array of the parameters, in the "
+            "model's order, to an array of bins, or an Observable.",
         ),
     ] = None,
+    throws: Annotated[
+        int, option("N", "The throws for each band of a prediction.", parser=whole_number)
+    ] = 20_000,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The page. The numbers go beside it, as .json.")
+        Path, output_option("FILE.html", "The page. The numbers go beside it, as .json.")
     ] = Path("validation.html"),
     show: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Draw and profile this parameter.")
+        list[str] | None,
+        option("NAME", "Draw and profile this parameter, and not those that look worst."),
     ] = None,
-    throws: Annotated[
-        int,
-        typer.Option(metavar="N", parser=whole_number, help="For each band of a prediction."),
-    ] = 20_000,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the draws and chains.")] = 1,
+    seed: Annotated[int, seed_option("For the draws and chains.")] = 1,
     checking: Checking,
+    calling: Calling,
     reading: Reading,
 ) -> None:
     """Compare a model with its likelihood or a chain.
 
     It writes a page of figures with a verdict. The exit status is 0 if the model passes, 3 if it
     fails, 4 if there is too little evidence, and 1 or 2 if the comparison could not be made.
+
+    \b
+    Examples:
+      nfconstraint validate model.nfm my_fit.py:make_target
+      nfconstraint validate model.nfm chain.root -o report.html
     """
     from nfconstraint.report import pipeline, result
 
     # Whatever can be refused is refused before the first call.
     flow, texts = load(model), [*(sources or []), *filter(None, [likelihood]), *(reference or [])]
-    source, files = _sorted(texts, checking)
-    options = Calling(workers=checking.workers, scheduler=checking.scheduler).arguments()
+    if not texts:
+        raise InputError("name a likelihood, a reference chain or both after the model")
+    source, files = parse_sources(texts, calling.measurement)
+    if source is None:
+        refuse_options("a chain alone, which has no likelihood to call", checking, calling)
+    options: dict[str, Any] = calling.arguments() | {"seed": seed}
     with needs_extra("train"):
         import nfconstraint.report.page  # noqa: F401
     page, numbers = result.destinations(output)
-    for file in [model, *files]:
-        check_output(page, file)
+    check_output(page, model, *files)
     calls, steps = checking.budgets(len(flow.names))
     observables = [_observable(text) for text in prediction or []]
     pipeline.checked_predictors(flow, observables, throws)
     pipeline.shown_positions(flow, show)
     chain: Any = _read(files, reading, checking)
 
-    options["seed"] = seed
-    target = _target(source, checking) if source else None
+    target = calling.target(source) if source else None
     if target is not None:
         print(f"Calling the likelihood at most {calls + steps:,} times", file=sys.stderr)
         chain = chain or checking.made_reference(flow, target, steps, options)
@@ -170,32 +174,17 @@ def validate(
     if checking.min_ress is not None:
         options["min_ress"] = checking.min_ress
     report = pipeline.validate(flow, target, chain, observables, **options)
-    report.save(page, title=f"Validation of {model.name}")
+    with progress_bar("Drawing the figures"):
+        report.save(page, title=f"Validation of {model.name}")
     # A note, such as on a column of weights that went unused, may be the cause of the verdict.
     print(*map(printable, [*str(report.verdict).splitlines(), *report.notes]), sep="\n")
     print(printable(f"Wrote {page} and {numbers}"))
     raise typer.Exit(report.verdict.exit_status)
 
 
-def _sorted(
-    texts: list[str], checking: Checking
-) -> tuple[WorkspaceSource | PythonSource | None, list[Path]]:
-    """The likelihood and the chain files."""
-    parsed = [parse_sources([text], checking.measurement) for text in texts]
-    likelihoods = [source for source in parsed if not isinstance(source, list)]
-    if not parsed:
-        raise InputError("name a likelihood, a reference chain or both after the model")
-    if len(likelihoods) > 1:
-        raise InputError("give one likelihood, and not several")
-    if not likelihoods:
-        refuse_options(checking, "a chain alone, which has no likelihood to call")
-    files = [file for source in parsed if isinstance(source, list) for file in source]
-    return next(iter(likelihoods), None), files
-
-
 def _read(files: list[Path], reading: Reading, checking: Checking) -> "Chain | None":
     if not files:
-        refuse_options(reading, "a likelihood, whose parameters its Target defines")
+        refuse_options("a likelihood, whose parameters its Target defines", reading)
         return None
     if checking.make_reference:
         raise InputError(f"give a reference chain, {files[0]}, or --make-reference, not both")
@@ -206,18 +195,10 @@ def _read(files: list[Path], reading: Reading, checking: Checking) -> "Chain | N
     return found
 
 
-def _target(source: WorkspaceSource | PythonSource, checking: Checking) -> Any:
-    if not checking.factory:
-        return source.target()
-    if not isinstance(source, PythonSource):
-        raise InputError("--factory needs module:function or file.py:function")
-    return source.factory()
-
-
 def _observable(text: str) -> "Observable":
     from nfconstraint.report import Observable
 
-    source = parse_sources([text], None) if ":" in text else None
+    source = parse_sources([text], None)[0] if ":" in text else None
     if not isinstance(source, PythonSource):
         raise InputError(f"--prediction takes module:function or file.py:function, not {text!r}")
     found = source.found()

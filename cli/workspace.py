@@ -4,19 +4,21 @@ import json
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from nfconstraint.cli.arguments import whole_number
+from nfconstraint.cli.arguments import option, seed_option, whole_number
+from nfconstraint.cli.terminal import progress_bar
 from nfconstraint.errors import InputError
 
 if TYPE_CHECKING:
     from nfconstraint.adapters.pyhf import Model, Workspace
 
 LONGEST_MESSAGE = 300
+MINUIT = {"strategy": 1, "tolerance": 1e-3}
 
 WorkspaceFile = Annotated[
     Path,
@@ -25,12 +27,9 @@ WorkspaceFile = Annotated[
     ),
 ]
 Patches = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--patch", "-p", metavar="FILE", help="A JSON patch to apply first. May be repeated."
-    ),
+    list[Path] | None, option("FILE", "A JSON patch to apply first.", "--patch", "-p")
 ]
-Measurement = Annotated[str | None, typer.Option(help="Its name, if there are several.")]
+Measurement = Annotated[str | None, option("NAME", "The measurement, if there are several.")]
 
 
 def fit(workspace: WorkspaceFile, patch: Patches = None, measurement: Measurement = None) -> None:
@@ -39,13 +38,14 @@ def fit(workspace: WorkspaceFile, patch: Patches = None, measurement: Measuremen
     model, data = model_and_data(workspace, patch, measurement, poi_name=None)
     import pyhf
 
-    pyhf.set_backend("jax", pyhf.optimize.minuit_optimizer(strategy=1, tolerance=1e-3))
-    with _explained("the fit failed"):
+    pyhf.set_backend("jax", pyhf.optimize.minuit_optimizer(**MINUIT))
+    with _explained("the fit failed"), progress_bar("Fitting"):
         found, twice_nll, result = pyhf.infer.mle.fit(
             data, model, return_uncertainties=True, return_fitted_val=True, return_result_obj=True
         )
     # Minuit's errors mean nothing where it had to force the Hessian to be positive.
-    accurate = result.minuit.accurate
+    if not (accurate := result.minuit.accurate):
+        print("Warning: HESSE is not accurate, so the errors are null", file=sys.stderr)
     parameters = {
         name: {"value": value, "error": error if accurate else None}
         for name, (value, error) in zip(model.config.par_names, found.tolist(), strict=True)
@@ -57,16 +57,14 @@ def cls(
     workspace: WorkspaceFile,
     patch: Patches = None,
     measurement: Measurement = None,
-    test_poi: Annotated[float, typer.Option(help="The signal strength to test.")] = 1.0,
+    test_poi: Annotated[float, option("MU", "The signal strength to test.")] = 1.0,
     toys: Annotated[
         int | None,
-        typer.Option(parser=whole_number, metavar="N", help="Use toys, not asymptotic formulae."),
+        option("N", "Use this many toys, and not asymptotic formulae.", parser=whole_number),
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, max=2**32 - 1, help="Makes the toys repeatable.")
-    ] = None,
+    seed: Annotated[int | None, seed_option("Makes the toys repeatable.", max=2**32 - 1)] = None,
     optimizer: Annotated[
-        Literal["scipy", "minuit"], typer.Option(help="pyhf's optimiser.")
+        Literal["scipy", "minuit"], option("NAME", "pyhf's optimiser: scipy or minuit.")
     ] = "scipy",
 ) -> None:
     """Test a signal in a pyhf workspace with flow constraints. Prints CLs as JSON.
@@ -92,8 +90,9 @@ def cls(
     if optimizer == "scipy":
         pyhf.set_backend("jax", pyhf.optimize.scipy_optimizer(tolerance=1e-9))
     else:
-        pyhf.set_backend("jax", pyhf.optimize.minuit_optimizer(strategy=1, tolerance=1e-3))
-    with _explained("the test failed"):
+        pyhf.set_backend("jax", pyhf.optimize.minuit_optimizer(**MINUIT))
+    # pyhf has its own bar for toys.
+    with _explained("the test failed"), nullcontext() if toys else progress_bar("Fitting"):
         observed, band = pyhf.infer.hypotest(
             test_poi, data, model, return_expected_set=True, **options
         )
@@ -123,7 +122,7 @@ def model_and_data(
     names = workspace.measurement_names
     if measurement not in names and (measurement is not None or len(names) > 1):
         raise InputError(f"{path}: choose one of {names} with --measurement")
-    with _explained(f"cannot build the model of {path}"):
+    with _explained(f"cannot build the model of {path}"), progress_bar("Building the model"):
         model = workspace.model(measurement, patches=patches, **options)
     for channel, bins in model.config.channel_nbins.items():
         counts = workspace.observations.get(channel, ())

@@ -38,7 +38,7 @@ def test_refusals(refusal):
 @pytest.mark.parametrize("package", ["onnx", "onnxruntime"])
 def test_a_missing_extra_is_named(package, refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    for module in ("onnx", "onnx_graph", "onnx_tracing"):
-        monkeypatch.delitem(sys.modules, f"nfconstraint.adapters.{module}", raising=False)
-        monkeypatch.delattr(nfconstraint.adapters, module, raising=False)
+    for module in [name for name in sys.modules if name.startswith("nfconstraint.adapters.onnx")]:
+        monkeypatch.delitem(sys.modules, module)
+    monkeypatch.delattr(nfconstraint.adapters, "onnx", raising=False)
     assert "pip install 'nfconstraint[onnx]'" in refusal("export", "nd.v2.nfm")

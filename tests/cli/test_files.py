@@ -64,7 +64,7 @@ def test_chains_become_a_model_that_records_its_prior(command, files):
     ("arguments", "message"),
     [
         ("1.csv cov.csv", "cov.csv is a covariance, which is read alone"),
-        ("1.csv fit:target", "only chains come several at a time"),
+        ("1.csv fit:target", "give a likelihood or files, not both"),
         ("1.csv --max-calls 5000", "--max-calls does not apply to chains"),
         ("fit:target --drop a", "--drop does not apply to a likelihood"),
         ("cov.csv --burn-in 5", "--burn-in does not apply to a covariance"),

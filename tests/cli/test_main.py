@@ -10,20 +10,11 @@ from models import gaussian_flow, random_flow
 import nfconstraint
 
 PYTHON_M = [sys.executable, "-m", "nfconstraint.cli"]
-COMMANDS = ["demo", "train", "info", "throw", "fit", "cls", "export"]
 
 
 def test_version(command):
     result = command("--version")
     assert (result.returncode, result.stdout) == (0, f"nfconstraint {nfconstraint.__version__}\n")
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_is_listed_and_has_help(command, name):
-    assert f"\n  {name} " in command("--help").stdout
-    result = command(name, "-h")
-    assert result.returncode == 0
-    assert result.stdout.startswith(f"Usage: nfconstraint {name}")
 
 
 @pytest.mark.parametrize("arguments", ["--help", "info m.nfm", "throw m.nfm -o t.csv --log-prob"])

@@ -18,6 +18,7 @@ def test_refusals(refusal):
     shutil.copytree(RUN, "run")
     assert "not a run folder" in refusal("refit", "absent", "-o", "m.nfm")
     assert "must end in .nfm" in refusal("refit", "run", "-o", "run/run.json")
+    assert "overwrite the input" in refusal("refit", "run", "-o", "run/result.nfm")
     assert "architecture must be" in refusal("refit", "run", "-o", "m.nfm", "--architecture", "x")
     assert "not good enough" in refusal("refit", "run", "-o", "m.nfm", "--min-ress", "0.9999999")
 
