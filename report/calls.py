@@ -55,16 +55,18 @@ class Calls:
         )
         return [note] if self.failures else []
 
-    def log_likelihood(self, points: Floats) -> Floats:
-        """NaN where the function gave NaN or failed."""
-        return np.concatenate([rows["log_likelihood"].copy() for rows in self._rows(points, False)])
+    def log_likelihood(self, points: Floats, on_failure: float = -np.inf) -> Floats:
+        """ln L, with `on_failure` where the function gave NaN or raised."""
+        parts = [rows["log_likelihood"].copy() for rows in self._rows(points, False)]
+        values = np.concatenate(parts)
+        return np.where(np.isnan(values), on_failure, values)
 
     def at_draws(self, points: Floats) -> Floats:
-        """ln L where it ought to work. A failure counts as zero likelihood, if there are few."""
+        """ln L at the model's draws, where it ought to work: many exceptions stop the run."""
         before, values = self._raised, self.log_likelihood(points)
         if (raised := self._raised - before) > MAX_FAILED_MASS * len(points) + 5:
             raise self.workers.faults.too_many(f"{raised} of {len(points)} points")
-        return np.where(np.isnan(values), -np.inf, values)
+        return values
 
     def cost(self, points: Floats) -> tuple[Floats, Floats]:
         """-ln L and its gradient, for a minimiser."""
@@ -135,10 +137,10 @@ def conditional_sigma(flow: Flow) -> Floats:
 
 
 def _with_angles_of(flow: Flow, given: Parameters) -> tuple[Parameters, Floats]:
-    """The likelihood's ranges, and their middles where it is periodic.
+    """The ranges in which to call the likelihood, and the middle of the turn for each angle.
 
-    Angles are the model's. One that only the likelihood has is cut to the turn that the model
-    covers, so that no point counts twice.
+    Where the model is periodic, its range holds. Where only the likelihood is, the range is the
+    one turn that the model covers, so that no point counts twice. Elsewhere it is the likelihood's.
     """
     own, half = flow.model.parameters, given.period / 2
     with np.errstate(invalid="ignore", over="ignore"):

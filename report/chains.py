@@ -136,7 +136,7 @@ def metropolis(
             moves = math.exp(log_scale) * rng.standard_normal(points.shape) @ factor
             trial = calls.parameters.wrap(points + moves)
             # Any share of the steps may land where the likelihood fails, as beside a wall.
-            found = np.fmax(calls.log_likelihood(trial), -np.inf)
+            found = calls.log_likelihood(trial)
             chance = np.exp(np.minimum(found - values, 0.0))
             taken = rng.random(walks) < chance
             points[taken], values[taken] = trial[taken], found[taken]
@@ -195,7 +195,7 @@ def flow_metropolis(
 
 
 def _stream(seed: sampling.Seed) -> np.random.Generator:
-    """Not the seed's own, or the proposals would be the very throws that they are compared with."""
+    """A child of the seed's stream, so that proposals differ from throws made with that seed."""
     return sampling.generator(seed).spawn(1)[0]
 
 

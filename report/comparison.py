@@ -22,7 +22,7 @@ COMBINED_MEAN = Tolerance(0.5, 1.0, "0.5σ")
 COMBINED_WIDTH = Tolerance(0.25, 0.5, "25%")
 SHIFT_WEIGHT = 0.1
 CURVED = 30
-"""The parameters whose sizes are correlated with the others too."""
+"""For this many, |x - mean| is correlated with the others too, which shows a curved valley."""
 
 
 def parameter_checks(flow: Flow, pair: Pair, ranking: list[int], source: Evidence) -> list[Check]:
@@ -37,22 +37,23 @@ def parameter_checks(flow: Flow, pair: Pair, ranking: list[int], source: Evidenc
     if len(flow.names) > 1:
         curved = ranking[:CURVED]
         sizes = {f"the distance of {pair.labels[i]} from its mean": flow.names[i] for i in curved}
-        extended = clipped.extended(lambda sample: abs(sample.standardised[:, curved]), list(sizes))
+        extended = clipped.extended(lambda sample: abs(sample.standardised(curved)), list(sizes))
         checks.append(judge("Correlations", source, Correlations(extended), CORRELATION))
         names |= sizes
     return [replace(c, parameters=tuple(map(names.__getitem__, c.parameters))) for c in checks]
 
 
 def combination_checks(flow: Flow, model: Sample, chain: Sample) -> list[Check]:
-    """Along the directions that look worst in the first half of each sample, in the second half.
+    """Means and widths of the linear combinations of parameters that look worst.
 
-    Many correlations that are each a little wrong can make a sum of parameters very wrong.
+    Many correlations that are each a little wrong can make such a sum very wrong. The first half
+    of each sample chooses the combinations and the second judges them, so the choice adds no bias.
     """
     (own, own_rest), (other, other_rest) = _halves(model), _halves(chain)
     directions = _suspect_directions(own, other) / own.std[:, None]
     labels = [_combination(flow, column * own.std) for column in directions.T]
     columns = [(sample.points - own.mean) @ directions for sample in (own_rest, other_rest)]
-    # It gathers the evidence of all widths being a little wrong. A flat density has none.
+    # The model's Δχ² shows when all widths are a little wrong, unless the density is flat.
     if (depths := flow.log_prob(own_rest.points)).std() > 1:
         found = np.maximum(flow.log_prob(other_rest.points), depths.min() - 10 * depths.std())
         columns = [np.c_[columns[0], -depths], np.c_[columns[1], -found]]
@@ -67,7 +68,10 @@ def combination_checks(flow: Flow, model: Sample, chain: Sample) -> list[Check]:
 
 
 def stuck_chain_checks(flow: Flow, pair: Pair, values: Floats | None) -> list[Check]:
-    """Chains that stay in separate modes never converge, but their ln L shows which matter."""
+    """Whether an unconverged chain stays where the model never throws. `values` are its ln L.
+
+    Chains in separate modes never converge, but their ln L still shows which modes matter.
+    """
     model, chain = pair.model, pair.reference
     low, high = model.points.min(axis=0) - model.std, model.points.max(axis=0) + model.std
     outside = (chain.points < low) | (chain.points > high)

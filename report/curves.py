@@ -19,6 +19,7 @@ SIDE = 12
 """The points on each side of the best fit."""
 CALLS_PER_PARAMETER = 2 * (2 * SIDE + 3)
 REACH = 5.3
+"""A curve ends where the model's √Δχ² is this."""
 COARSE, NEAR = np.array([0.0, 1.0, 2.5, 4.5, 6.0, 8.0, 12.0, 18.0, 27.0, 40.0]), 6
 """The distances in σ at which to look for that height, and how many are tried first."""
 JUDGED_SIGMAS, TOLERANCE = 3.0, 0.4
@@ -66,7 +67,7 @@ class Curve:
 
 
 def _gap(first: Floats, second: Floats) -> Floats:
-    """Between two √Δχ², except near the minimum, where that would magnify what does not matter."""
+    """|√first - √second| for two Δχ², but less below 1, where the root magnifies small errors."""
     return abs(first - second) / (np.sqrt(np.maximum(first, 1)) + np.sqrt(np.maximum(second, 1)))
 
 
@@ -92,8 +93,9 @@ def with_likelihood(
     flow: Flow, calls: Calls, scans: list[Curve], profiles: list[Curve]
 ) -> tuple[list[Curve], list[Curve]]:
     """Along the flow's paths, and then minimised over the other parameters while calls last."""
+    # A failed call is left out here: as zero likelihood, a single one would fail the model.
     scans, profiles = (
-        [replace(c, likelihood=_chi2(-calls.log_likelihood(c.points))) for c in curves]
+        [replace(c, likelihood=_chi2(-calls.log_likelihood(c.points, np.nan))) for c in curves]
         for curves in (scans, profiles)
     )
     for n, curve in enumerate(profiles):
@@ -134,7 +136,7 @@ def _height(chi2: float) -> str:
 
 
 def _curve(flow: Flow, i: int, sigma: float, spread: float, own: Path, plain: Path) -> Curve:
-    """`spread` is the unit in which to look for 5σ."""
+    """Along the flow's path `own` and the Gaussian's `plain`. `spread` is the unit of `COARSE`."""
     centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
     half = parameters.period[i] / 2
     room = (half, half) if half else (centre - flow.lower[i], flow.upper[i] - centre)

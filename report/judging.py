@@ -29,10 +29,11 @@ class Tolerance(NamedTuple):
 
 class Difference(NamedTuple):
     k: int
+    """Which of the statistic's numbers it is."""
     value: float
     error: float
     noise: float
-    """What chance seldom passes in any of the check's numbers."""
+    """The size that chance gives to any of the check's numbers only with `FALSE_ALARM`."""
 
     def outcome(self, tolerance: Tolerance) -> Outcome:
         size = abs(self.value)
@@ -44,11 +45,12 @@ class Difference(NamedTuple):
 
 
 def judge(name: str, evidence: Evidence, statistic: Statistic, tolerance: Tolerance) -> Check:
-    """The check's `parameters` are the labels of the columns."""
+    """The check of the worst difference. Its `parameters` are the labels of its columns."""
     pair = statistic.pair
     values = statistic.values(pair.model) - statistic.values(pair.reference)
     effective = pair.effective[statistic.columns].min(axis=1)
-    # An exact error takes a pass over the points, so only the likely worst cases get one.
+    # An exact error takes a pass over the points, so only the likely worst cases get one: those
+    # that could be largest (+2 errors), and those that are most surely large (-5 errors).
     rough = effective**-0.5
     shortlist = {int(k) for z in (2, -5) for k in np.argsort(abs(values) + z * rough)[-SHORTLIST:]}
     found = [_difference(statistic, k, values[k], effective[k]) for k in sorted(shortlist)]

@@ -63,14 +63,14 @@ class Search:
         return [self._best_fit_check(), self._mode_check()]
 
     def _evaluated(self, points: Floats) -> list[Spot]:
-        costs = np.fmin(-self._calls.log_likelihood(points), np.inf)
+        costs = -self._calls.log_likelihood(points)
         return list(map(Spot, points, costs.tolist()))
 
     def _model_chi2(self, points: Floats) -> Floats:
         return 2 * (self._top - self._flow.log_prob(self._calls.parameters.wrap(points)))
 
     def _climbed(self, start: Spot, budget: int, familiar: float = -np.inf) -> Spot:
-        """A climb also ends where the model's Δχ² is below `familiar`."""
+        """The best point of a climb. It ends early where the model's Δχ² is below `familiar`."""
         calls, best = self._calls, start
         if self._model_chi2(start.point) < familiar:
             return start._replace(finished=True)
@@ -80,13 +80,14 @@ class Search:
             values, slopes = calls.cost(points)
             if values[0] < best.cost:
                 best = Spot(points[0].copy(), float(values[0]))
+            # A slope of zero stops the minimiser.
             return values, slopes * (self._model_chi2(best.point) >= familiar)
 
         with calls.workers.at_most(budget):
             free = range(len(start.point))
             minimise(cost, start.point[None], calls.parameters, free, self._flow.covariance, 0.005)
             return best._replace(finished=True)
-        return best
+        return best  # the budget ran out
 
     def _leads(self, ranking: list[int], hints: Floats) -> list[Spot]:
         """Where to climb from. Those behind a ridge come first, and then the user's starts."""
@@ -118,6 +119,7 @@ class Search:
         return bool(np.linalg.norm(gap / self._sigma) > 0.3 * np.linalg.norm(reach / self._sigma))
 
     def _behind_ridge(self, spot: Spot) -> bool:
+        """Whether the likelihood dips on the line from the first peak to `spot`."""
         home = self._home
         way = self._calls.parameters.separation(home.point, spot.point)
         between = -self._calls.log_likelihood(home.point + BETWEEN * way)

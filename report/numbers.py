@@ -1,10 +1,9 @@
 """A report's numbers, in what JSON can hold."""
 
-import math
-from dataclasses import asdict
+import json
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pydantic_core
 
 import nfconstraint
 from nfconstraint.report.curves import Curve
@@ -20,7 +19,6 @@ SAMPLES = "flow", "reference", "gaussian"
 
 def numbers(report: "Report") -> dict[str, Any]:
     verdict, chain, weights = report.verdict, report.chain, report.weights
-    stored = report.flow.validation
     return _plain(
         {
             "format": "nfconstraint validation",
@@ -28,7 +26,7 @@ def numbers(report: "Report") -> dict[str, Any]:
             "verdict": verdict.outcome,
             "headline": verdict.headline,
             "reasons": verdict.reasons,
-            "checks": [asdict(check) for check in report.checks],
+            "checks": report.checks,
             "likelihood_calls": report.calls,
             "weights": weights
             and {"flow": _weights(weights.flow), "gaussian": _weights(weights.gaussian)},
@@ -40,7 +38,7 @@ def numbers(report: "Report") -> dict[str, Any]:
                 "r_hat": chain.r_hat.max(),
                 "complaint": chain.complaint,
             },
-            "training": stored and stored.model_dump(mode="json"),
+            "training": report.flow.validation,
             "notes": report.notes,
             "parameters": _parameters(report),
             "scans": list(map(_curve, report.scans)),
@@ -95,13 +93,6 @@ def _prediction(bands: Bands) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """What is not a finite number becomes null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, str):
-        return str(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    """As Python's own types, with None for a number that is not finite."""
+    text = pydantic_core.to_json(value, inf_nan_mode="null", fallback=lambda array: array.tolist())
+    return json.loads(text)

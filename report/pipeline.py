@@ -19,7 +19,7 @@ from nfconstraint.report.result import Report
 from nfconstraint.report.study import Study
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.progress import Display
-from nfconstraint.training.target import Source
+from nfconstraint.training.target import Source, Target
 
 MIN_CALLS = 200
 MOST_SHOWN = 48
@@ -105,4 +105,6 @@ def _as_chain(reference: Any) -> Chain:
         return reference.as_chain()
     if isinstance(reference, np.ndarray):
         raise InputError("an array has no names: give reference=Chain.from_arrays(points, names)")
+    if isinstance(reference, Flow | Target):
+        raise InputError(f"the reference must be a chain, not a {type(reference).__name__}")
     return reference if isinstance(reference, Chain) else read_chain(reference)

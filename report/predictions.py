@@ -1,6 +1,6 @@
 """A prediction's values under the flow, the reference and the post-fit Gaussian."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -29,7 +29,7 @@ class Observable:
     """A prediction function, as `predict` takes it, and how to label its figures."""
 
     function: Callable[[Floats], ArrayLike]
-    parameters: Iterable[str] | None = None
+    parameters: Sequence[str] | None = None
     """Those that the function takes, in its order. By default, all the model's."""
     vectorized: bool = False
     title: str = "Prediction"
@@ -51,19 +51,19 @@ class Predictor:
         self._positions, self._shape = self._parameters.positions(wanted), None
         self._shape = self._at(flow.mode[None], "the best fit").shape[1:]
         bins = int(np.prod(self._shape))
-        if not 1 <= bins <= (most := min(MAX_BINS, MAX_VALUES // throws)):
-            raise InputError(
-                f"with {throws:,} throws a report's prediction has 1 to {most:,} bins, not {bins:,}"
-            )
+        if not 1 <= bins <= MAX_BINS:
+            raise InputError(f"a report's prediction has 1 to {MAX_BINS:,} bins, not {bins:,}")
+        if throws > (most := MAX_VALUES // bins):
+            raise InputError(f"a prediction of that size takes at most {most:,} throws")
         given = np.arange(bins + 1) - 0.5 if observable.edges is None else observable.edges
-        self.edges = as_floats(given, "the edges")
-        if self.edges.shape != (bins + 1,) or not 0 < np.diff(self.edges).min() < np.inf:
-            raise InputError(f"the prediction has {bins} bins, and needs {bins + 1} rising edges")
+        self.edges = edges = as_floats(given, "the edges")
+        if edges.shape != (bins + 1,) or np.isinf(edges).any() or np.diff(edges).min() <= 0:
+            raise InputError(f"the prediction needs {bins + 1} rising edges, all finite")
 
     def bands(
         self, flow: Flow, gaussian: Flow, rng: np.random.Generator, display: Display
     ) -> "Bands":
-        """Without a reference."""
+        """The flow's and the Gaussian's. The reference is added once it is known."""
 
         def thrown(model: Flow, label: str) -> Sample:
             chunks = model.sample_chunks(self._throws, rng, chunk_size=BLOCK_ROWS)
@@ -92,10 +92,8 @@ class Predictor:
 
     def _at(self, points: Floats, label: str) -> Floats:
         values = self._parameters.wrap(points).take(self._positions, axis=1)
-        vectorized, what = (
-            self.observable.vectorized,
-            f"the prediction {self.observable.title!r} for {label}",
-        )
+        vectorized = self.observable.vectorized
+        what = f"the prediction {self.observable.title!r} for {label}"
         try:
             result = self.observable.function(values if vectorized else values[0])
         except NFConstraintError:
@@ -141,5 +139,5 @@ class Bands:
 
     def _reference(self) -> Sample:
         if self.reference is None:
-            raise InputError("there is no reference: the model's draws all missed the likelihood")
+            raise InputError("this prediction has no reference: the report's checks say why")
         return self.reference

@@ -77,9 +77,9 @@ class Reference:
 
 
 def _past_burn_in(samples: Samples) -> NDArray[np.bool_]:
-    """A start in another mode is no burn-in: unlike a drift, it holds many independent steps.
+    """Which rows to keep. A start in another mode is kept, since the model may lack that mode.
 
-    Dropping it would hide the very mode that a model may lack.
+    It is told from a real burn-in, which drifts, by holding many independent steps far away.
     """
     settled = convergence.past_burn_in(samples)
     later = Sample(samples.points[settled], samples.weights[settled])

@@ -1,11 +1,15 @@
 """Weighted points: a model's throws, a chain, or a prediction's values at either."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nfconstraint.arrays import Floats
+
+NUMBERS_AT_ONCE = 2**16
 
 
 class Sample:
@@ -31,27 +35,36 @@ class Sample:
         """The effective sample size that the weights alone allow."""
         return float(1 / np.sum(self.weights**2))
 
+    def average(self, function: Callable[[Floats], ArrayLike]) -> Floats:
+        """The weighted mean of a function of rows. A few go at a time, to spare memory."""
+        step = max(1, NUMBERS_AT_ONCE // self.points.shape[1])
+        blocks = (slice(start, start + step) for start in range(0, len(self), step))
+        return np.sum([self.weights[b] @ np.asarray(function(self.points[b])) for b in blocks], 0)
+
     @cached_property
     def mean(self) -> Floats:
         # From one of the points, so that a constant column has a spread of exactly zero.
-        return self.points[0] + self.weights @ (self.points - self.points[0])
+        return self.points[0] + self.average(lambda rows: rows - self.points[0])
 
     @cached_property
     def std(self) -> Floats:
-        return np.sqrt(self.weights @ (self.points - self.mean) ** 2)
+        return np.sqrt(self.average(lambda rows: (rows - self.mean) ** 2))
 
     @cached_property
     def median(self) -> Floats:
         return self.quantile(0.5)
 
-    @cached_property
-    def standardised(self) -> Floats:
-        return (self.points - self.mean) / np.where(self.std > 0, self.std, 1.0)
+    def standardised(self, columns: Any = slice(None)) -> Floats:
+        """These columns as distances from their means, in units of their widths."""
+        pulls, std = self.points[:, columns] - self.mean[columns], self.std[columns]
+        pulls /= np.where(std > 0, std, 1.0)
+        return pulls
 
     @cached_property
     def correlation(self) -> Floats:
         """A constant column is uncorrelated with the others."""
-        rows = self.standardised * np.sqrt(self.weights)[:, None]
+        rows = self.standardised()
+        rows *= np.sqrt(self.weights)[:, None]
         correlation = np.clip(rows.T @ rows, -1, 1)
         np.fill_diagonal(correlation, 1)
         return correlation

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -33,9 +33,10 @@ class Pair:
         self.paired = model.points is reference.points
 
     def clipped(self) -> "Pair":
-        """For moments, which in a heavy tail would hang on a few points however many there were.
+        """With the outermost points moved in, since a few of them can dominate a moment.
 
-        A tail that is heavy in only one of the two is a difference, and so is left nearly whole.
+        A tail that is heavy in both samples is clipped at 2σ. One that is heavy in only one
+        is a real difference, and is left nearly whole.
         """
         quantiles = self._quantiles
         median, far, near = quantiles[:, [4]], quantiles[:, [0, -1]], quantiles[:, [2, -3]]
@@ -91,7 +92,7 @@ class Statistic(Protocol):
     def values(self, sample: Sample) -> Floats: ...
 
     def influence(self, sample: Sample, k: int) -> Floats:
-        """What each point adds to number `k`. The weighted mean of these is zero."""
+        """Each point's first-order effect on number `k`. Their scatter gives its error."""
 
     def describe(self, k: int, difference: float, error: float) -> str: ...
 
@@ -139,7 +140,7 @@ class Shares:
         self.columns = np.tile(np.arange(len(pair.labels)), len(SIGMAS))[:, None]
 
     def values(self, sample: Sample) -> Floats:
-        shares = [sample.weights @ (sample.points < row) for row in self.pair.thresholds]
+        shares = [sample.average(partial(np.greater, row)) for row in self.pair.thresholds]
         return 2 * np.arcsin(np.sqrt(np.concatenate(shares).clip(0, 1)))
 
     def _below(self, sample: Sample, k: int) -> Floats:
@@ -170,18 +171,22 @@ class Correlations:
         return np.arctanh(_short_of_one(sample.correlation[*self.columns.T]))
 
     def influence(self, sample: Sample, k: int) -> Floats:
-        x, y = sample.standardised[:, self.columns[k]].T
+        x, y = sample.standardised(self.columns[k]).T
         rho = _short_of_one(sample.correlation[*self.columns[k]])
         return (x * y - rho * (x**2 + y**2) / 2) / (1 - rho**2)
 
     def describe(self, k: int, difference: float, error: float) -> str:
         pair, (i, j) = self.pair, self.columns[k]
-        own, other = pair.model.correlation[i, j], pair.reference.correlation[i, j]
-        digits = 2 - int(np.log10(1 - _short_of_one(max(abs(own), abs(other)))))
+        own, other = (_as_text(side.correlation[i, j]) for side in (pair.model, pair.reference))
         return (
-            f"The correlation of {pair.labels[i]} with {pair.labels[j]} is {own:z.{digits}f}, "
-            f"and should be {other:z.{digits}f}"
+            f"The correlation of {pair.labels[i]} with {pair.labels[j]} is {own}, "
+            f"and should be {other}"
         )
+
+
+def _as_text(rho: float) -> str:
+    """With enough digits to show its distance from 1."""
+    return f"{rho:z.{2 - int(np.log10(1 - abs(rho))) if abs(rho) < 1 - 1e-12 else 2}f}"
 
 
 def _short_of_one(rho: Floats) -> Floats:

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
 from nfconstraint.report import comparison, curves
 from nfconstraint.report.calls import Calls
 from nfconstraint.report.judging import distrusted
 from nfconstraint.report.modes import Search
-from nfconstraint.report.predictions import Predictor
+from nfconstraint.report.predictions import Bands, Predictor
 from nfconstraint.report.reference import Reference
 from nfconstraint.report.result import Report
 from nfconstraint.report.sample import Sample
@@ -41,8 +42,8 @@ class Study:
         gaussian, note = _post_fit_gaussian(flow, calls)
         size = len(flow.names)
         count = min(MOST_THROWS, max(THROWN_NUMBERS // size, 4 * size))
-        throws = (Sample(self._unwrapped(model.sample(count, rng))) for model in (flow, gaussian))
-        self._report = report = Report(flow, gaussian, next(throws), next(throws), chain)
+        own, plain = (Sample(self._unwrapped(m.sample(count, rng))) for m in (flow, gaussian))
+        self._report = report = Report(flow, gaussian, own, plain, chain)
         report.notes.append(note)
         if chain:
             report.reference = chain.sample.with_points(self._unwrapped(chain.sample.points))
@@ -63,12 +64,7 @@ class Study:
         worst = self._flow.model.parameters.positions(n for c in faulted for n in c.parameters)
         report.shown = chosen or list(dict.fromkeys(worst + ranking))[:SHOWN]
         self._draw_curves()
-        for predictor, bands in zip(predictors, thrown, strict=True):
-            if report.reference:
-                bands = replace(bands, reference=predictor.at_reference(report.reference, display))
-                if report.reference.worth >= LEAST_WORTH:
-                    report.checks += self._as_trusted(bands.checks())
-            report.predictions.append(bands)
+        report.predictions = list(map(self._with_reference, predictors, thrown))
         report.checks.sort(key=lambda check: list(Evidence).index(check.evidence))
         if calls:
             report.calls = calls.workers.calls
@@ -76,7 +72,7 @@ class Study:
         return report
 
     def _compare(self, min_ress: float) -> list[int]:
-        """Gives the parameters' positions, the least Gaussian first."""
+        """Add the checks of the parameters, and give their positions, the least Gaussian first."""
         flow, calls, report = self._flow, self._calls, self._report
         with_chain = report.reference and self._pair(report.throws, report.reference)
         with_weights = self._weighed(calls, min_ress) if calls else None
@@ -94,6 +90,21 @@ class Study:
             report.checks += self._chain_checks(report.chain, with_chain, ranking)
         return ranking
 
+    def _with_reference(self, predictor: Predictor, bands: Bands) -> Bands:
+        report = self._report
+        if report.reference is None:
+            return bands
+        try:
+            reference = predictor.at_reference(report.reference, self._display)
+        except InputError as error:  # which must not cost the report and its likelihood calls
+            title, finding = bands.observable.title, f"No comparison was possible: {error}."
+            report.checks.append(Check(title, Evidence.PREDICTION, Outcome.DOUBT, finding, ""))
+            return bands
+        bands = replace(bands, reference=reference)
+        if report.reference.worth >= LEAST_WORTH:
+            report.checks += self._as_trusted(bands.checks())
+        return bands
+
     def _as_trusted(self, checks: list[Check]) -> list[Check]:
         chain = self._report.chain
         return list(map(distrusted, checks)) if chain and chain.complaint else checks
@@ -105,6 +116,7 @@ class Study:
         return Pair(model, reference, [f"'{name}'" for name in self._flow.names])
 
     def _weighed(self, calls: Calls, min_ress: float) -> Pair | None:
+        """The model's draws, weighted for it and for the likelihood, unless that is too uneven."""
         report, budget = self._report, calls.workers.budget
         counts = round(FLOW_SHARE * budget), round(GAUSSIAN_SHARE * budget)
         report.weights = weights = weigh(self._flow, report.gaussian, calls, counts, self._rng)

@@ -75,7 +75,7 @@ def weigh(
     found, (log_q, log_proposal) = calls.at_draws(points), proposal.log_probs(points)
     plain = gaussian.sample(counts[1], rng)
     # The Gaussian may go where the likelihood fails, which is no reason to stop.
-    of_gaussian = np.fmax(calls.log_likelihood(plain), -np.inf) - gaussian.log_prob(plain)
+    of_gaussian = calls.log_likelihood(plain) - gaussian.log_prob(plain)
     log_evidence = log_mean(found - log_proposal)
     return Weights(
         LogWeights(found[own] - log_q[own], log_evidence),
@@ -99,5 +99,5 @@ def weight_check(weights: LogWeights, min_ress: float) -> Check:
     elif k is not None and k > MAX_PARETO_K and ress < EVEN_RESS:
         outcome = Outcome.WEAK
         remark = f" Their weights are too heavy-tailed (Pareto k = {k:.2f}) to trust that."
-    finding = f"The rESS of {draws:,} draws from the model is {ress:.1%} ± {error:.1%}.{remark}"
+    finding = f"The rESS of {draws:,} draws from the model is {ress:.2%} ± {error:.2%}.{remark}"
     return Check("rESS", Evidence.LIKELIHOOD, outcome, finding, f"{min_ress:.0%}", ress, error)

@@ -7,12 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from matplotlib.figure import Figure
 
 from nfconstraint.report.figures import likelihood, parameters, predictions
-from nfconstraint.report.figures.likelihood import weights
 
 if TYPE_CHECKING:
     from nfconstraint.report.result import Report
-
-__all__ = ["catalogue", "weights"]
 
 
 class Entry(NamedTuple):
@@ -72,10 +69,9 @@ def _of_parameters(report: "Report") -> dict[str, Entry]:
 def _of_likelihood(report: "Report") -> dict[str, Entry]:
     entries, measured, stored = {}, report.weights, report.flow.validation
     if measured:
-        found = {"flow": measured.flow.log_weights, "gaussian": measured.gaussian.log_weights}
         entries["weights"] = Entry(
             "Importance weights",
-            partial(weights, found),
+            partial(likelihood.weights, measured),
             "The likelihood over each density, at that density's own draws. An exact model has "
             f"equal weights. Values below {likelihood.LOWEST:g} are drawn there. Few draws flatter "
             "the rESS of a density whose Pareto k is above 0.7.",

@@ -1,36 +1,33 @@
 """Figures of the model against the likelihood's values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from nfconstraint.arrays import Floats
 from nfconstraint.document import Validation
 from nfconstraint.report.curves import Curve
 from nfconstraint.report.figures import style
 from nfconstraint.report.figures.style import FLOW, GAUSSIAN, REFERENCE, TEXT, labelled
-from nfconstraint.report.weights import LogWeights, Weights, log_mean
+from nfconstraint.report.weights import Weights, log_mean
 
 LOWEST = -30.0
 """Lower log-weights, and zero weights, are drawn here."""
 
 
-def weights(log_weights: Mapping[str, Floats]) -> Figure:
-    """ln(L/q) at the draws of the "flow" and of the "gaussian"."""
+def weights(measured: Weights) -> Figure:
     figure, (whole, near) = style.panels(2, 2, 3.6)
-    shown = {}
-    for key, values in log_weights.items():
-        level = log_mean(values) if np.isfinite(values).any() else 0
-        shown[key] = np.maximum(values - level, LOWEST)
-    everything = np.concatenate(list(shown.values()))
-    low, high = np.quantile(shown.get("flow", everything), [0.005, 0.995])
+    both = measured.flow, measured.gaussian
+    shown = [
+        np.maximum(own.log_weights - (log_mean(own.log_weights) if own.ress else 0), LOWEST)
+        for own in both
+    ]
+    everything, (low, high) = np.concatenate(shown), np.quantile(shown[0], [0.005, 0.995])
     spans = (everything.min() - 0.1, everything.max() + 0.1), (low - 0.05, high + 0.05)
-    for key, values in shown.items():
-        look, summary = {"flow": FLOW, "gaussian": GAUSSIAN}[key], LogWeights(log_weights[key])
-        k = "" if summary.pareto_k is None else f", Pareto k {summary.pareto_k:.2f}"
-        look = labelled(look, f"{look['label']}: rESS {summary.ress:.1%}{k}", linewidth=1.5)
+    for own, values, look in zip(both, shown, (FLOW, GAUSSIAN), strict=True):
+        k = "" if own.pareto_k is None else f", Pareto k {own.pareto_k:.2f}"
+        look = labelled(look, f"{look['label']}: rESS {own.ress:.1%}{k}", linewidth=1.5)
         for axes, span in zip((whole, near), spans, strict=True):
             counts, edges = np.histogram(values, 70, span)
             axes.stairs(counts / len(values) / np.diff(edges), edges, **look)

@@ -54,11 +54,9 @@ def violins(found: Bands) -> Figure:
     figure = Figure(figsize=(style.WIDTH, 4.5), layout="constrained")
     axes, (unit, label) = figure.subplots(), _relative(found)
     chosen = np.arange(len(unit))[:: -(-len(unit) // MOST_VIOLINS)]
+    centre, unit = found.best_fit[chosen], unit[chosen]
     drawn = [
-        (
-            sample.with_points((sample.points[:, chosen] - found.best_fit[chosen]) / unit[chosen]),
-            look,
-        )
+        (sample.with_points((sample.points[:, chosen] - centre) / unit), look)
         for sample, look in _samples(found)
     ]
     for place in range(len(chosen)):

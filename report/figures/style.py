@@ -64,8 +64,8 @@ def samples(report: "Report") -> Iterator[tuple[Sample, dict[str, Any]]]:
     yield report.gaussian_throws, GAUSSIAN
 
 
-def span(found: list[Sample], i: int, tail: float = 0.001) -> tuple[float, float]:
+def span(found: list[Sample], i: int) -> tuple[float, float]:
     """The range that holds nearly all of column `i` in every sample."""
-    ends = [s.with_points(s.points[:, [i]]).quantile([tail, 1 - tail]) for s in found]
+    ends = [s.with_points(s.points[:, [i]]).quantile([0.001, 0.999]) for s in found]
     low, high = float(np.min(ends)), float(np.max(ends))
     return (low, high) if low < high else (low - 1, high + 1)

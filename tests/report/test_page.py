@@ -1,6 +1,7 @@
 """The page, the numbers, the figures and the notebook's view."""
 
 import json
+import math
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -83,6 +84,7 @@ def test_a_linear_predictions_bands_have_a_closed_form():
         (lambda x: x[1] if x[1] < 2 else np.nan, "NaN in the prediction 'Prediction' for the flow"),
         (lambda x: np.zeros(5000), "1 to 2,000 bins"),
         (Observable(np.sum, edges=[0, 1, 2]), "needs 2 rising edges"),
+        (Observable(lambda x: x[:2], edges=[0, 1, np.inf]), "all finite"),
         ("rates", "must be a function or an Observable"),
     ],
 )
@@ -91,6 +93,17 @@ def test_a_bad_prediction_costs_no_likelihood_calls(prediction, message):
     with pytest.raises(InputError, match=message):
         checked(model(), target(lambda x: calls.append(x) or 0.0), prediction=prediction)
     assert len(calls) <= 1
+
+
+def test_a_prediction_that_fails_only_at_the_reference_does_not_cost_the_report():
+    def rate(x):  # the likelihood's draws go lower than the model's, which end at its bound
+        return math.sqrt(x[1] + 4)
+
+    report = checked(model(lower={"b": -4}), target(), prediction=rate, throws=2000)
+    assert report.verdict.outcome == "inconclusive"
+    assert "for the reference raised ValueError" in str(report.verdict)
+    assert report.numbers["predictions"][0]["flow"]["mean"] == pytest.approx([2], abs=0.05)
+    assert report.figure("bands").axes
 
 
 def test_another_programs_json_is_not_overwritten(tmp_path):

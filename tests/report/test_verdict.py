@@ -342,6 +342,7 @@ def test_nan_counts_against_the_model_but_a_broken_likelihood_is_an_error():
         ({"likelihood": target(names=["a", "B", "c"])}, "lacks the model's 'b'; did you mean 'B'"),
         ({"likelihood": target(np.sum, [*NAMES, "d"])}, "model lacks the likelihood's 'd'"),
         ({"reference": chain(names=["a", "B", "c"])}, "no column for 'b'; did you mean 'B'"),
+        ({"reference": target()}, "must be a chain, not a Target"),
         ({"reference": np.zeros((9, 3))}, "Chain.from_arrays"),
         ({"likelihood": target(), "max_calls": 10}, "max_calls must be at least 200"),
         ({"likelihood": target(), "min_ress": 50}, "min_ress must be a fraction"),
