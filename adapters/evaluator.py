@@ -1,15 +1,14 @@
 """A flow's value and derivatives at one NumPy point, as quickly as a minimiser can ask."""
 
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib import xla_client
 
-from nfconstraint import compiling
+from nfconstraint.adapters.one_point import compile_for_few_calls, compile_for_many_calls
 from nfconstraint.arrays import Array, Floats, log_sum_exp, namespace
 from nfconstraint.density import Density
 from nfconstraint.flow import Flow
@@ -27,27 +26,6 @@ def tilted_log_prob(density: Density, x: Array, auxiliary: Array) -> Array:
     log_terms, latents = density.terms(x)
     tilted = log_terms + xp.sum(auxiliary * (latents - auxiliary / 2), axis=2)
     return tilted[0] if tilted.shape[0] == 1 else log_sum_exp(tilted)
-
-
-@cache
-def _own_cpu() -> Any:
-    """A CPU on which a call runs in the caller's thread.
-
-    JAX's own hands each call to another thread, which takes twice as long as a flow of a hundred
-    parameters does, and its only switch for that is global.
-    """
-    try:
-        client: Any = xla_client.make_cpu_client(asynchronous=False)
-        return client.local_devices()[0]
-    except (AttributeError, TypeError):  # jaxlib makes no promise to keep this function
-        return jax.local_devices(backend="cpu")[0]
-
-
-def _compile(
-    function: Callable[[Array], Any], settings: Mapping[str, Any] = compiling.ONE_POINT
-) -> Callable[..., Array]:
-    place = jax.sharding.SingleDeviceSharding(_own_cpu())
-    return compiling.jit(function, settings, in_shardings=place, out_shardings=place)
 
 
 class Slopes(NamedTuple):
@@ -96,32 +74,30 @@ class Evaluator:
             return np.asarray(compiled(inputs))
 
     def _log_prob(self, x: Array, auxiliary: Array = None) -> Array:
-        density = self._density.converted(jnp.asarray)
         if auxiliary is None:
-            return density.log_prob(x[None])[0]
-        return tilted_log_prob(density, x[None], auxiliary[None])[0]
+            return self._density.log_prob(x[None])[0]
+        return tilted_log_prob(self._density, x[None], auxiliary[None])[0]
 
     @cached_property
     def _value(self) -> Callable[..., Array]:
-        return _compile(lambda inputs: self._log_prob(*inputs))
+        return compile_for_many_calls(lambda inputs: self._log_prob(*inputs))
 
     @cached_property
     def _value_and_gradient(self) -> Callable[..., Array]:
-        return _compile(lambda inputs: jnp.hstack(jax.value_and_grad(self._log_prob)(*inputs)))
+        both = jax.value_and_grad(self._log_prob)
+        return compile_for_many_calls(lambda inputs: jnp.hstack(both(*inputs)))
 
     @cached_property
     def _hessian(self) -> Callable[..., Array]:
-        return _compile(
-            lambda inputs: jax.hessian(self._log_prob)(*inputs), compiling.RARELY_CALLED
-        )
+        return compile_for_few_calls(lambda inputs: jax.hessian(self._log_prob)(*inputs))
 
     @cached_property
     def _slopes(self) -> Callable[..., Array]:
         def terms(x: Array) -> tuple[Any, Any]:
-            found = [part[:, 0] for part in self._density.converted(jnp.asarray).terms(x[None])]
+            found = [part[:, 0] for part in self._density.terms(x[None])]
             return found, found
 
-        return _compile(jax.jacfwd(terms, has_aux=True), compiling.RARELY_CALLED)
+        return compile_for_few_calls(jax.jacfwd(terms, has_aux=True))
 
 
 _cached_evaluator = lru_cache(CACHED_MODELS)(Evaluator)

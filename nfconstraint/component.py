@@ -36,6 +36,7 @@ class BoundComponent:
     def __init__(self, plan: Component, parameters: Parameters, weights: Weights) -> None:
         self._plan = plan
         self._layers = [(x, with_prefix(weights, f"{i}.")) for i, x in enumerate(plan.layers)]
+        self._any_weight = next(iter(weights.values()))
         self._order = np.array(plan.order)
         self._back = np.argsort(self._order)
         self._period = parameters.period[self._order]
@@ -105,10 +106,11 @@ class BoundComponent:
 
     def _walls_before_last_layer(self, like: Array) -> Array:
         padding = len(self._order) - len(self._plan.walls)
-        walls = constant(np.pad(self._walls, ((0, 0), (0, padding))), like)
+        # In the weights' own library, so that with NumPy weights none of this gets compiled.
+        walls = constant(np.pad(self._walls, ((0, 0), (0, padding))), self._any_weight)
         for layer, weights in self._layers[:-1]:
             walls, _ = layer.forward(weights, walls)
-        return walls
+        return constant(walls, like) if isinstance(walls, np.ndarray) else walls
 
     def _ends(self, conditional: Conditional, walls: Array) -> tuple[Array, Array]:
         ends, _ = conditional.forward(conditional.own(walls)[:, None])

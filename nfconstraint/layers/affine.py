@@ -18,8 +18,8 @@ class Affine(Layer):
         require((weights["scale"] > 0).all(), "a scale is not positive")
 
     def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
-        xp = namespace(x)
-        return (x - weights["centre"]) / weights["scale"], -xp.sum(xp.log(weights["scale"]))
+        xp = namespace(scale := weights["scale"])
+        return (x - weights["centre"]) / scale, -xp.sum(xp.log(scale))
 
     def inverse(self, weights: Weights, y: Array) -> Array:
         return y * weights["scale"] + weights["centre"]

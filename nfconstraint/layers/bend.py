@@ -8,10 +8,9 @@ from nfconstraint.layers.base import Layer, Shapes, Size, join, require
 
 def bend(x: Array, strength: Array, centre: Array, width: Array) -> tuple[Array, Array]:
     """The bent value and its slope. Zero stays at zero."""
-    xp = namespace(x)
     offset = x - centre
-    radius = xp.sqrt(offset * offset + width * width)
-    at_zero = xp.sqrt(centre * centre + width * width)
+    radius = namespace(x).sqrt(offset * offset + width * width)
+    at_zero = namespace(width).sqrt(centre * centre + width * width)
     return x + strength * (radius - at_zero), 1 + strength * offset / radius
 
 

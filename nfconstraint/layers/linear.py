@@ -4,9 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from nfconstraint.arrays import Array, Floats, Weights, constant, namespace
+from nfconstraint.arrays import Array, Floats, Weights
 from nfconstraint.layers.base import Shapes, require
 from nfconstraint.layers.selective import Selective, take
+from nfconstraint.layers.triangular import log_determinant
 
 
 class Linear(Selective):
@@ -30,9 +31,8 @@ class Linear(Selective):
         return {"inverse": np.linalg.inv(weights["upper"]) @ np.linalg.inv(weights["lower"])}
 
     def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
-        xp, along = namespace(x), constant(np.arange(len(self.moved)), x)
         y = take(x, self.moved) @ weights["lower"] @ weights["upper"] + weights["shift"]
-        return self._replace(x, y), xp.sum(xp.log(xp.abs(weights["upper"][along, along])))
+        return self._replace(x, y), log_determinant(weights["upper"])
 
     def inverse(self, weights: Weights, y: Array) -> Array:
         return self._replace(y, (take(y, self.moved) - weights["shift"]) @ weights["inverse"])

@@ -9,6 +9,11 @@ from nfconstraint.arrays import Array, Floats, Weights, constant, namespace, tim
 from nfconstraint.layers.base import Layer, Shapes, join, require
 
 
+def log_determinant(triangular: Array) -> Array:
+    xp, along = namespace(triangular), constant(np.arange(triangular.shape[0]), triangular)
+    return xp.sum(xp.log(xp.abs(triangular[along, along])))
+
+
 class Triangular(Layer):
     """Multiply the coordinates from `start` on by an upper-triangular matrix, from the right."""
 
@@ -30,11 +35,9 @@ class Triangular(Layer):
         return self.start
 
     def forward(self, weights: Weights, x: Array) -> tuple[Array, Array]:
-        xp = namespace(x)
         matrix = weights["matrix"]
-        along = constant(np.arange(matrix.shape[0]), x)
         y = join(x[:, : self.start], times(x[:, self.start :], matrix))
-        return y, xp.sum(xp.log(matrix[along, along]))
+        return y, log_determinant(matrix)
 
     def inverse(self, weights: Weights, y: Array) -> Array:
         return join(y[:, : self.start], times(y[:, self.start :], weights["inverse"]))
