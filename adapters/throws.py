@@ -25,6 +25,8 @@ from nfconstraint.flow import Flow, as_flow
 __all__ = ["write_throws"]
 
 CHUNK_VALUES = 2**19
+# Each chunk makes one basket in each branch of a ROOT file. A shorter one is mostly overhead.
+BASKET_ROWS = 4 * sampling.BLOCK_ROWS
 LOG_PROB = "log_prob"
 
 
@@ -35,6 +37,7 @@ class _Table:
     names: tuple[str, ...]
     log_prob_name: str | None
     count: int
+    chunk_rows: int
     chunks: Iterator[Floats]
 
     @property
@@ -69,8 +72,9 @@ def write_throws(
         raise InputError("no parameters to write: name at least one")
     names = flow.model.parameters.subset(positions).names
     # Whole blocks, so that the log-densities equal those of `flow.log_prob` to the last bit.
-    blocks = max(CHUNK_VALUES // (sampling.BLOCK_ROWS * len(flow.names)), 1)
-    throws = flow.sample_chunks(count, seed, chunk_size=blocks * sampling.BLOCK_ROWS, device=device)
+    rows = CHUNK_VALUES // len(flow.names) // sampling.BLOCK_ROWS * sampling.BLOCK_ROWS
+    rows = max(rows, BASKET_ROWS if writer is _write_root else sampling.BLOCK_ROWS)
+    throws = flow.sample_chunks(count, seed, chunk_size=rows, device=device)
 
     def chunks() -> Iterator[Floats]:
         for chunk in throws:
@@ -81,7 +85,7 @@ def write_throws(
 
     log_prob_name = _unused(LOG_PROB, flow.names) if log_prob else None
     with atomic_path(path) as scratch:
-        writer(scratch, _Table(names, log_prob_name, count, chunks()))
+        writer(scratch, _Table(names, log_prob_name, count, rows, chunks()))
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -141,7 +145,10 @@ def _write_root(path: Path, table: _Table) -> None:
         uproot.recreate(file, compression=None, uuid_function=uuid.uuid4) as folder,
     ):
         folder["names"] = json.dumps(dict(zip(table.names, branches, strict=False)))
-        tree = folder.mktree("throws", dict.fromkeys(branches, np.float64))
+        # Making room for more baskets writes the tree again, in a time quadratic in its branches.
+        baskets = table.count // table.chunk_rows + 2
+        types = dict.fromkeys(branches, np.float64)
+        tree = folder.mktree("throws", types, initial_basket_capacity=baskets)
         for chunk in table.chunks:
             tree.extend(dict(zip(branches, chunk.T, strict=True)))
 

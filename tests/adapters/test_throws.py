@@ -70,7 +70,7 @@ def test_the_chunk_size_changes_nothing(path, monkeypatch):
     whole = read(path, log_prob=True)
     monkeypatch.setattr(throws, "CHUNK_VALUES", 1)
     write_throws(flow, path, 12_500, seed=1, log_prob=True, progress=sizes.append)
-    assert sizes == [1024] * 12 + [212]
+    assert sizes == ([4096] * 3 if path.suffix == ".root" else [1024] * 12) + [212]
     np.testing.assert_equal(read(path, log_prob=True), whole)
 
 
