@@ -14,8 +14,7 @@ import torch
 from models import STORED_KINDS, random_flow
 
 from nfconstraint import Flow, InputError, NFConstraintError
-from nfconstraint.adapters import onnx_tracing
-from nfconstraint.adapters.onnx import export
+from nfconstraint.adapters.onnx import export, primitives
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +128,7 @@ def test_metadata(exported):
         }
 
 
-def test_a_sampler_that_would_hardly_ever_succeed_is_refused(tmp_path):
+def test_a_sampler_that_would_hardly_ever_succeed_is_refused(tmp_path, monkeypatch):
     flow, path = Flow.from_gaussian([0.0], [[1.0]], ["a"], lower=[5.0]), tmp_path / "a.onnx"
     with pytest.raises(InputError, match=r"only 2\.9e-07 .* without the sampler"):
         export(flow, path)
@@ -137,12 +136,14 @@ def test_a_sampler_that_would_hardly_ever_succeed_is_refused(tmp_path):
     assert set(export(flow, path, sampler=False).values()) == set(tmp_path.iterdir())
     assert_close(run(path, np.array([[5.5]]))["log_prob"], flow.log_prob([5.5]))
     (tmp_path / "a.sampler.onnx").write_text("from another model")
-    with pytest.raises(InputError, match=r"remove .*a\.sampler\.onnx first"):
-        export(flow, path, sampler=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for spelling in (path, "~/a.onnx"):
+        with pytest.raises(InputError, match=r"remove .*a\.sampler\.onnx first"):
+            export(flow, spelling, sampler=False)
 
 
 def test_a_wrong_translation_is_caught_and_old_files_stay(tmp_path, monkeypatch):
-    monkeypatch.setitem(onnx_tracing.ELEMENTWISE, "log", ("Sqrt", np.log))
+    monkeypatch.setitem(primitives.ELEMENTWISE, "log", ("Sqrt", np.log))
     path = tmp_path / "a.onnx"
     path.write_text("old")
     with pytest.raises(NFConstraintError, match="density differs from the model"):

@@ -12,14 +12,15 @@ import torch
 from normflows import flows
 from scipy import linalg
 
-from nfconstraint.adapters import normflows_splines as splines
-from nfconstraint.adapters.normflows_block import Block
-from nfconstraint.adapters.normflows_networks import Perceptron, Places, Site, Stack, unsupported
+from nfconstraint.adapters.normflows import splines
+from nfconstraint.adapters.normflows.block import Block
+from nfconstraint.adapters.normflows.networks import Perceptron, Places, Site, unsupported
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.layers import Affine, AffineCoupling, Linear
 from nfconstraint.layers.activation import Activation
 from nfconstraint.layers.affine_coupling import Hidden
+from nfconstraint.reshape.part import Stack
 
 
 class Translation:

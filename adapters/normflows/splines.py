@@ -5,17 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from nfconstraint.adapters.normflows_networks import (
-    Places,
-    Site,
-    Stack,
-    activation,
-    dense,
-    unsupported,
-)
+from nfconstraint.adapters.normflows.networks import Places, Site, activation, dense, unsupported
 from nfconstraint.arrays import Floats
 from nfconstraint.layers import Spline
 from nfconstraint.layers.rational_quadratic import UNIT_SLOPE
+from nfconstraint.reshape.part import Stack
 
 
 def autoregressive(layer: Any, site: Site) -> Stack:

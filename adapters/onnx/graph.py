@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from onnx import helper, numpy_helper
 
-from nfconstraint.errors import InputError, needs_extra
-
-with needs_extra("onnx"):
-    from onnx import helper, numpy_helper
+from nfconstraint.arrays import Floats
+from nfconstraint.errors import InputError
 
 OPSET = 18
 MAX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
+# Numbers that, with their reciprocals, lose nothing in float32.
+HARMLESS = (0.0, 0.5, 1.0, 2.0, 4.0, np.inf)
 
 Indices = NDArray[np.intp]
 
@@ -33,14 +34,22 @@ class Graph:
         self._tables: list[str] = []
         self._numbers: dict[str, int] = {}
         self._starts = [0]
+        self._negated: dict[str, str] = {}
         self.input = self.rows(self.node("Transpose", name), (width,))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         """The name of an operator's result. The same one is never computed twice."""
+        # A node costs more to start than to run, so `b + a` is `a + b`, and `a + -b` is `a - b`.
+        if operator in ("Add", "Mul"):
+            inputs = tuple(sorted(inputs, key=lambda name: (name in self._negated, name)))
+        if operator == "Add" and inputs[1] in self._negated:
+            return self.node("Sub", inputs[0], self._negated[inputs[1]])
         key = operator, inputs, repr(attributes)
         if key not in self._nodes:
             name = f"t{len(self._nodes)}"
             self._nodes[key] = helper.make_node(operator, inputs, [name], **attributes)
+            if operator == "Neg":
+                self._negated[name] = inputs[0]
         return self._nodes[key].output[0]
 
     def constant(self, values: ArrayLike) -> str:
@@ -56,7 +65,7 @@ class Graph:
         if (flat != flat[0]).any() or (flat.size > 1 and flat.dtype != np.float64):
             return self.constant(flat[:, None])
         name = self.constant(flat[:1, None])
-        if flat.dtype != np.float64:
+        if flat.dtype != np.float64 or abs(flat[0]) in HARMLESS:
             return name
         # onnxruntime's optimiser reads a lone constant as float32: it drops a factor of 1 + 1e-8,
         # and rounds one that it merges into a matrix product. So hide that this is a constant.
@@ -93,6 +102,16 @@ class Graph:
     def matrices(self, rows: Indices) -> str:
         """The same for a matrix of rows, keeping its two axes before the batch."""
         return self.node("Reshape", self.table(rows), self.constant([*rows.shape, -1]))
+
+    def product(self, matrix: Floats, rows: Indices) -> Indices:
+        """`matrix` times each vector in a matrix of rows."""
+        if len(rows) == 1:  # in the order in which they are held, they seldom need gathering
+            order = np.argsort(rows[0])
+            table = self.node("MatMul", self.constant(matrix[:, order]), self.table(rows[0, order]))
+        else:
+            stacked = self.node("MatMul", self.constant(matrix), self.matrices(rows))
+            table = self.node("Flatten", stacked, axis=2)
+        return self.rows(table, (len(rows), len(matrix)))
 
     def output(self, name: str, rows: Indices, dtype: np.dtype[Any]) -> None:
         """Declare a result: one number, or one vector, for each point."""

@@ -1,31 +1,25 @@
-"""Import a flow that was trained with normflows."""
+"""From a normflows model to a `Flow`, checked against the original."""
 
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import normflows
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from nfconstraint.architecture import Architecture, Component
+from nfconstraint.adapters.normflows.layers import Translation
+from nfconstraint.adapters.normflows.networks import unsupported
 from nfconstraint.assembly import assemble
 from nfconstraint.density import Density
 from nfconstraint.document import About
-from nfconstraint.errors import InputError, needs_extra
+from nfconstraint.errors import InputError
 from nfconstraint.flow import Flow
 from nfconstraint.parameters import Parameters
-
-with needs_extra("normflows"):
-    import normflows
-    import torch
-
-from nfconstraint.adapters.normflows_block import Block
-from nfconstraint.adapters.normflows_layers import Translation
-from nfconstraint.adapters.normflows_networks import unsupported
-
-__all__ = ["Block", "from_normflows"]
+from nfconstraint.reshape.part import Part, join
 
 CHECK_POINTS = 256
 # Some layers of normflows add up their log-determinants in float32, whatever the model's precision.
@@ -49,18 +43,13 @@ def from_normflows(
     model = copy.deepcopy(model).cpu().double().eval().requires_grad_(False)
     translation = Translation(len(parameters))
     try:
-        places = translation.of_model(model)
-        stack = translation.stack[::-1]
-        layers = tuple(layer for layer, _ in stack)
-        component = Component(order=np.argsort(places).tolist(), layers=layers)
+        order = tuple(np.argsort(translation.of_model(model)).tolist())
+        architecture, weights = join([Part(parameters, order, translation.stack[::-1], walls=())])
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
             f"a .nfm file cannot hold {error.title} {problem['loc'][0]}: {problem['msg']}"
         ) from None
-    architecture, weights = Architecture(components=(component,)), {"log_shares": np.zeros(1)}
-    for i, (_, own) in enumerate(stack):
-        weights |= {f"0.{i}.{name}": value for name, value in own.items()}
     architecture.check(parameters, weights)
     _compare(Density.invertible(parameters, architecture, weights), model)
     about = About(provenance={"imported_from": f"normflows {normflows.__version__}"})

@@ -8,17 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from nfconstraint.arrays import Floats, Weights
+from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
-from nfconstraint.layers import AnyLayer
 from nfconstraint.layers.activation import Activation
 
 Dense = tuple[Floats, Floats]
 """A matrix that multiplies from the right, and a bias."""
 
-
 Places = NDArray[np.intp]
-Stack = list[tuple[AnyLayer, Weights]]
 
 
 class Site(NamedTuple):

@@ -1,4 +1,4 @@
-"""ONNX files for C++ programs: a flow's density, its gradient and its sampler, in float64."""
+"""What the three files hold, and the check that they pass before they are written."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -8,19 +8,15 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 
-from nfconstraint.adapters.onnx_tracing import trace
+from nfconstraint.adapters.onnx.tracing import trace
 from nfconstraint.arrays import Array, Floats
 from nfconstraint.compiling import RARELY_CALLED, jit
 from nfconstraint.density import Density
-from nfconstraint.errors import InputError, NFConstraintError, needs_extra
+from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.files import PathLike, atomic_path, check_destination
 from nfconstraint.flow import Flow, as_flow
-
-with needs_extra("onnx"):
-    import onnxruntime
-
-__all__ = ["export"]
 
 TOLERANCE = 1e-9
 CHECK_POINTS = 64
@@ -33,7 +29,7 @@ def export(source: Flow | PathLike, path: PathLike, *, sampler: bool = True) -> 
     `nd.onnx` comes with `nd.gradient.onnx` and `nd.sampler.onnx`. All three are run and compared
     with the flow before any is written. Returns the path of each.
     """
-    flow, path = as_flow(source), Path(path)
+    flow, path = as_flow(source), Path(path).expanduser()
     if path.suffix != ".onnx":
         raise InputError(f"cannot write {path}: the name must end in .onnx")
     paths = {part: path.with_suffix(f".{part}.onnx") for part in ("gradient", "sampler")}
