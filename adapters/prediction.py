@@ -93,6 +93,8 @@ def predict(
     flow = as_flow(flow)
     count = sampling.checked_count(count, "the number of throws", least=2)
     chunk_size = sampling.checked_count(chunk_size, "chunk_size", least=1)
+    if isinstance(parameters, set | frozenset):
+        raise InputError("parameters must be a list: a set would give the values in any order")
     positions = flow.model.parameters.positions(flow.names if parameters is None else parameters)
     # Sums run over blocks of a fixed size, so that `chunk_size` cannot change their rounding.
     blocks = flow.sample_chunks(count, seed, chunk_size=sampling.BLOCK_ROWS)
@@ -134,7 +136,8 @@ def predict_flux(
     names each bin's parameter. Bins may share one, and a bin with `None` stays nominal.
     """
     is_histogram = callable(getattr(nominal, "values", None))
-    contents = as_floats(nominal.values() if is_histogram else nominal, "the nominal histogram")
+    nominal = nominal.values() if is_histogram else nominal
+    (contents,) = checked_bins(nominal, "the nominal histogram", rows=None, shape=None)
     names = np.array(weights, dtype=object)
     if names.shape != contents.shape:
         raise InputError(
@@ -154,7 +157,7 @@ def predict_flux(
 def checked_bins(result: Any, what: str, rows: int | None, shape: tuple[int, ...] | None) -> Floats:
     """Predictions along a first axis. `rows` is None for a function that returns just one."""
     if result is None:
-        raise InputError(f"{what} is None: the function must return its bins")
+        raise InputError(f"{what} is None, where bins were expected")
     # A masked bin has no value, and conversion would uncover whatever lies under the mask.
     if np.ma.is_masked(result):
         raise InputError(f"{what} has masked bins")

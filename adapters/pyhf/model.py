@@ -80,7 +80,8 @@ class Model(pyhf.Model):
             # Fixing some of a flow's parameters moves and narrows the others.
             held, whole = fixed[term.columns], term.flow.covariance
             gain = np.linalg.solve(whole[np.ix_(held, held)], whole[held]).T
-            mean = term.flow.mode + gain @ (values[term.columns] - term.flow.mode)[held]
+            offset = term.flow.model.parameters.separation(term.flow.mode, values[term.columns])
+            mean = term.flow.mode + gain @ offset[held]
             free, rest = term.columns[~held], whole - gain @ whole[held]
             values[free], covariance[np.ix_(free, free)] = mean[~held], rest[np.ix_(~held, ~held)]
         sigma = np.sqrt(np.diag(covariance))

@@ -136,6 +136,7 @@ def test_memory_does_not_grow_with_the_count(flow):
         (rates, {"count": 1}, "at least 2"),
         (rates, {"chunk_size": 0}, "chunk_size"),
         (rates, {"parameters": ["P0"]}, "did you mean 'p0'"),
+        (rates, {"parameters": {"p0", "p1", "p2"}}, "in any order"),
     ],
 )
 def test_a_bad_prediction_is_named(flow, function, options, message):
@@ -149,6 +150,7 @@ def test_a_bad_prediction_is_named(flow, function, options, message):
         ([1, 2, 3], ["p0", "p1"], r"shape \(3,\) but .* \(2,\)"),
         ([1, 2], ["p0", "P1"], "did you mean 'p1'"),
         ([1, np.nan], ["p0", "p1"], "NaN in the nominal histogram"),
+        (np.ma.masked_equal([1, 2], 2), ["p0", "p1"], "the nominal histogram has masked"),
     ],
 )
 def test_a_bad_flux_is_named(flow, nominal, weights, message):

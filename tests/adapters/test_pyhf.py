@@ -296,6 +296,9 @@ def test_an_angle_may_cross_its_seam(tmp_path):
     _, jes, phase = pyhf.infer.mle.fixed_poi_fit(0, workspace.data(model), model)
     assert jes > 2
     assert phase % (2 * np.pi) == pytest.approx(3 + 0.24 * jes, abs=1e-3)
+    across = {"name": "phase", "fixed": True, "inits": [3.2 - 2 * np.pi]}
+    prefit = Workspace(spec(JES, constraint(), settings=[across]), tmp_path).model().prefit()
+    assert prefit.bestfit[1] == pytest.approx(0.2 * 0.24 / 0.09)
 
 
 def test_two_flows_and_repeated_modifiers_all_act(tmp_path):
