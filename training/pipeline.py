@@ -1,12 +1,12 @@
 """`train` and `refit`: their arguments, what they start and stop, and the verdict."""
 
-import math
 import secrets
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -163,12 +163,12 @@ def _chosen(max_calls: int | None, seed: int | None) -> dict[str, Any]:
 
 
 def _check_min_ress(min_ress: float) -> None:
-    if not (isinstance(min_ress, int | float) and 0 <= min_ress < 1):
+    if not (isinstance(min_ress, Real) and 0 <= min_ress < 1):
         raise InputError(f"min_ress must be a fraction from 0 to below 1, not {min_ress!r}")
 
 
 def _check_seconds(seconds: float, what: str) -> None:
-    if not (isinstance(seconds, int | float) and 0 < seconds <= math.inf):
+    if not (isinstance(seconds, Real) and seconds > 0):
         raise InputError(f"{what} must be a positive number of seconds, not {seconds!r}")
 
 

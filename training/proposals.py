@@ -1,4 +1,4 @@
-"""A worker's task: draw from a checkpoint, and evaluate the likelihood there."""
+"""Where the likelihood is called next: the kinds of draw that are made from a checkpoint."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from nfconstraint.architecture import Architecture, with_prefix
 from nfconstraint.arrays import Floats
@@ -63,12 +64,6 @@ class Batch(NamedTuple):
     kind: NDArray[np.int64]
 
 
-def component_shares(density: Density) -> Floats:
-    log_shares = density.weights["log_shares"]
-    shares = np.exp(log_shares - log_shares.max())
-    return shares / shares.sum()
-
-
 def alone(density: Density, component: int) -> Density:
     """One component of a mixture."""
     own = with_prefix(density.weights, f"{component}.")
@@ -89,7 +84,7 @@ def draw(proposal: Proposal, count: int, seed: int) -> Batch:
     followed = rng.choice(size, len(on_ridge), p=proposal.interest)
     distance = proposal.narrowing * PROFILE_SIGMAS * rng.uniform(-1, 1, len(on_ridge))
     near_peak = kind >= Kind.PROFILE
-    shares = component_shares(density)
+    shares = special.softmax(density.weights["log_shares"])
     source = rng.choice(len(shares), count, p=shares)
     centre[near_peak] = proposal.peaks[source[near_peak]]
     spread[kind == Kind.CENTRE] = CENTRE_SPREAD

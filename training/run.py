@@ -32,6 +32,8 @@ from nfconstraint.training.validation import check_peak, validate
 MIN_TRAINING_CALLS, MIN_VALIDATION_CALLS = 300, 300
 VALIDATION_SHARES = (0.75, 0.15, 0.1, 0.0)
 SAVE_SECONDS = 5.0
+STATE_LAYOUT = 2
+"""Raise this when the optimiser's saved arrays, or a blueprint's sizes, change."""
 
 
 class Run:
@@ -185,7 +187,8 @@ class Run:
 
     def _stamp(self) -> Columns:
         release = np.frombuffer(nfconstraint.__version__.encode(), np.uint8)
-        return {"run.fit": np.array(self._fit), "run.release": release}
+        numbers = {"run.fit": np.array(self._fit), "run.layout": np.array(STATE_LAYOUT)}
+        return numbers | {"run.release": release}
 
     def _own_state(self) -> Columns | None:
         """Another release's optimiser may differ. Its steps are taken again, at no calls."""

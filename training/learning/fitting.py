@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from nfconstraint.architecture import with_prefix
 from nfconstraint.arrays import Floats
@@ -16,11 +16,12 @@ from nfconstraint.training.learning.buffer import Buffer, Columns
 from nfconstraint.training.learning.family import Family
 from nfconstraint.training.learning.learner import Learner, Objective
 from nfconstraint.training.learning.loss import Regression, regression_loss
-from nfconstraint.training.proposals import Batch, Kind, Proposal, alone, component_shares
+from nfconstraint.training.proposals import Batch, Kind, Proposal, alone
 from nfconstraint.training.schedule import CHUNK, Schedule
 from nfconstraint.training.validation import History, relative_ess
 
 SHARES = (0.6, 0.15, 0.2, 0.05)
+"""The chance of each `Kind` of draw in training."""
 WEIGHTS = np.array([1.0, 0.5, 0.5, 1.0])
 """How much a draw of each `Kind` counts in the loss."""
 HELD_OUT_EVERY, HELD_OUT_ROWS = 20, 2000
@@ -101,7 +102,8 @@ class Fitting:
     def training_proposal(self) -> Proposal:
         density = self.latest.density
         # Every peak needs draws of its own, however small its share.
-        flattened = {**density.weights, "log_shares": np.log(component_shares(density) + 0.2)}
+        shares = special.softmax(density.weights["log_shares"]) + 0.2
+        flattened = {**density.weights, "log_shares": np.log(shares)}
         density = Density(density.parameters, density.architecture, flattened)
         # The Gaussian at full width lands mostly where ln L is hundreds below its peak.
         narrowing = min(1.0, 0.3 + 4 * self.step / self.schedule.cooling_from)
@@ -110,8 +112,7 @@ class Fitting:
     def absorb(self, batch: Batch) -> None:
         """The same batches in the same order are always split alike into held-out and fitted."""
         family = self.family
-        log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
-        log_likelihood = log_likelihood + family.peaks[0].cost
+        log_likelihood = np.fmax(batch.log_likelihood, -np.inf) + family.peaks[0].cost
         self.ress_history.add(batch)
         plain = batch.kind == Kind.PLAIN
         if len(family.peaks) > 1:  # the batch was drawn with flattened shares
@@ -156,9 +157,8 @@ class Fitting:
         self._learner.restore(with_prefix(state, "learner."))
         self.best = self._checkpoint(dict(with_prefix(state, "best.")))
         self.latest = self._checkpoint(dict(with_prefix(state, "latest.")))
-        self.step, self._restarted_at, calls, steps, cooling_from, sheared = state[
-            "counts"
-        ].tolist()
+        counts = state["counts"].tolist()
+        self.step, self._restarted_at, calls, steps, cooling_from, sheared = counts
         rate, self._variance = state["levels"].tolist()
         self.schedule, self._sheared = Schedule(calls, steps, cooling_from, rate), bool(sheared)
         self._history = [(int(step), variance) for step, variance in state["history"].tolist()]
@@ -198,7 +198,7 @@ class Fitting:
             self.latest = self.best = checkpoint
             return
         variance, best = (self._held_out_variance(c, rows) for c in (checkpoint, self.best))
-        if variance > 3 * best + 0.5:
+        if variance > 3 * best + 0.5:  # diverged, so go back and take smaller steps
             self._learner.restart(self.best.variables)
             self.schedule.rate /= 2
             self.latest, self._restarted_at = self.best, self.step
@@ -212,10 +212,14 @@ class Fitting:
         settled = self.step >= 0.2 * self.schedule.cooling_from
         affordable = self._information() > 0.7 * self._learner.count
         self._sheared |= settled and affordable and self._variance > 2 * GOOD_ENOUGH
-        earlier = [v for step, v in self._history if step <= self.step / 2]
-        stalled = self.step >= 4000 and earlier and self._variance > 0.97 * earlier[-1]
-        # A level misfit says nothing while the variables are still short of data.
-        stalled = stalled and self._gathered() > 10 * self._learner.count
-        done = self._variance < GOOD_ENOUGH and len(self._held_out) >= 60 and settled
-        if done or (stalled and self.step > 0.6 * self.schedule.cooling_from):
+        good = self._variance < GOOD_ENOUGH and len(self._held_out) >= 60
+        if (good and settled) or self._has_stalled():
             self.schedule.wind_down(self.step, asked)
+
+    def _has_stalled(self) -> bool:
+        """Whether the second half of the steps so far has brought nothing."""
+        late = self.step >= 4000 and self.step > 0.6 * self.schedule.cooling_from
+        # A level misfit says nothing while the variables are still short of data.
+        informed = self._gathered() > 10 * self._learner.count
+        earlier = [variance for step, variance in self._history if step <= self.step / 2]
+        return late and informed and bool(earlier) and self._variance > 0.97 * earlier[-1]

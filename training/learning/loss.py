@@ -70,6 +70,8 @@ def regression_loss(
     central_offset = fixed(_robust_mean(residual, rows["weight"] * (possible & central)))
     stiffness = xp.where(central, max(1.0, MODE_STIFFNESS * min(1.0, MOST_STIFF_UP_TO / size)), 1.0)
     deviation = xp.where(central, (residual - central_offset) / CENTRE_SPREAD, residual - offset)
+    # A runaway draw has no weight, but its square could overflow and so spoil the whole batch.
+    deviation = xp.where(possible, deviation, 0.0)
 
     # A point that is far below the bulk in both the model and the likelihood hardly matters.
     bulk = size / 2 + 3 * math.sqrt(size / 2) + TAIL_DEPTH

@@ -40,10 +40,14 @@ def starting_cost(workers: Workers, start: Floats) -> float:
     return -value
 
 
+def guessed_widths(start: Floats) -> Floats:
+    return np.where(start == 0, 0.1, 0.1 * abs(start))
+
+
 def climb(workers: Workers, start: Floats, widths: Floats | None = None) -> Summit:
     """Minimise -ln L. Each restart measures the parameters' scales afresh where it stands."""
     point, cost = start, starting_cost(workers, start)
-    guess = np.where(start == 0, 0.1, 0.1 * abs(start)) if widths is None else widths
+    guess = guessed_widths(start) if widths is None else widths
     for _ in range(MAX_RESTARTS):
         axes = probe_axes(workers, point, cost, guess, peak=False)
         before, guess = cost, axes.width

@@ -9,7 +9,13 @@ from nfconstraint.errors import TrainingError
 from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.search import curvature
 from nfconstraint.training.search.blocks import SMALL, with_fading
-from nfconstraint.training.search.climbing import Summit, climb, probe_axes, starting_cost
+from nfconstraint.training.search.climbing import (
+    Summit,
+    climb,
+    guessed_widths,
+    probe_axes,
+    starting_cost,
+)
 from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.target import Target
 
@@ -29,7 +35,7 @@ def first_peak(target: Target, workers: Workers, rng: np.random.Generator) -> Pe
     if target.covariance is not None:
         given = curvature.within_range(workers, Peak(start, cost, target.covariance))
     if target.likelihood.has_gradient:
-        guess = given.conditional_sigma if given else 0.1 * np.where(start == 0, 1.0, abs(start))
+        guess = given.conditional_sigma if given else guessed_widths(start)
         widths = probe_axes(workers, start, cost, guess, peak=False).width
         curvature.check_gradient(workers, start, widths, rng)
     if given is None:
