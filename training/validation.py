@@ -84,7 +84,7 @@ def check_peak(likelihood: Likelihood, batch: Batch, peak: Peak) -> None:
 
 def validate(model: Model, batch: Batch, peaks: list[Peak]) -> Validation:
     """`batch` was never fitted to. Its `log_checkpoint` is `model`'s, whichever model drew it."""
-    log_likelihood = np.nan_to_num(batch.log_likelihood, nan=-np.inf, neginf=-np.inf)
+    log_likelihood = np.fmax(batch.log_likelihood, -np.inf)
     log_q = np.nan_to_num(batch.log_checkpoint, nan=NO_DENSITY, neginf=NO_DENSITY)
     log_weights = log_likelihood - log_q
     inside = model.parameters.contains(batch.points)

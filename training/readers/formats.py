@@ -4,6 +4,8 @@ import re
 import zipfile
 from pathlib import Path
 
+import numpy as np
+
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names, suggestion
 from nfconstraint.training.readers import arviz, getdist, gundam, mach3
@@ -34,6 +36,7 @@ NOT_READ = {
 }
 
 
+@np.errstate(all="ignore")  # what is not finite is refused later, by name
 def read_file(path: Path, choices: Choices, covariance: bool) -> Table | Matrix:
     """With `covariance`, a file that holds both a chain and a covariance gives the latter."""
     with path.open("rb") as file:

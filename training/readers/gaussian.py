@@ -80,6 +80,7 @@ def _central(matrix: Matrix, selection: Selection, choices: Choices) -> Floats:
     return np.array([values[name] for name in selection.kept], dtype=float)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _check(covariance: Floats, names: list[str], place: str) -> None:
     """Name the parameters at fault, which the Gaussian's own checks do not."""
     from scipy.linalg import lapack
@@ -89,7 +90,7 @@ def _check(covariance: Floats, names: list[str], place: str) -> None:
         raise InputError(f"{place}: the covariance of {names[i]!r} and {names[j]!r} is not finite")
     if (variances := np.diag(covariance)).min() <= 0:
         raise InputError(f"{place}: the variance of {names[variances.argmin()]!r} is not positive")
-    correlation = covariance / np.sqrt(np.outer(variances, variances))
+    correlation = covariance / np.outer(np.sqrt(variances), np.sqrt(variances))
     if (asymmetry := abs(correlation - correlation.T)).max() > ASYMMETRY:
         i, j = np.unravel_index(asymmetry.argmax(), asymmetry.shape)
         raise InputError(
@@ -97,7 +98,7 @@ def _check(covariance: Floats, names: list[str], place: str) -> None:
             f"{covariance[i, j]:.9g} one way and {covariance[j, i]:.9g} the other"
         )
     factor, failed_at = lapack.dpotrf(correlation)
-    if failed_at or np.diag(factor).min() ** 2 < SINGULAR:
+    if failed_at or not np.diag(factor).min() ** 2 >= SINGULAR:
         name = names[failed_at - 1 if failed_at else np.diag(factor).argmin()]
         raise InputError(
             f"{place}: the covariance is not positive definite: the parameters before {name!r} "

@@ -1,5 +1,6 @@
 """NumPy's arrays on disk, alone or in an archive, read a slice at a time."""
 
+import io
 import shutil
 import struct
 import zipfile
@@ -12,6 +13,8 @@ import numpy as np
 from nfconstraint.errors import InputError
 from nfconstraint.training.readers.splitting import scratch_file
 
+# NumPy's own limit is too low for the fields of a few hundred parameters.
+MAX_HEADER = 2**19
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
@@ -21,10 +24,13 @@ class DiskArray:
     def __init__(self, path: Path, member: zipfile.ZipInfo | None) -> None:
         self._path, self._member = path, member
         with path.open("rb") as file, self._contents(file) as data:
-            version = np.lib.format.read_magic(data)
-            header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-            self.shape, self._fortran, self.dtype = header(data)
-            self._start = data.tell()
+            head = io.BytesIO(data.read(MAX_HEADER))
+        version, _ = np.lib.format.read_magic(head)
+        header = getattr(np.lib.format, f"read_array_header_{min(version, 2)}_0")
+        shape, self._fortran, dtype = header(head, MAX_HEADER)
+        if version == 3 and dtype.names:  # as version 2 but in UTF-8, and without a public reader
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+        self.shape, self.dtype, self._start = shape + dtype.shape, dtype.base, head.tell()
 
     def _contents(self, file: IO[bytes]) -> IO[bytes]:
         return zipfile.ZipFile(file).open(self._member) if self._member else file

@@ -39,10 +39,10 @@ class Manifest(Header):
     gradients: bool
     settings: Settings
     fit: int = Field(default=1, ge=1, lt=2**32)
-    finished_budget: int = 0
+    finished_budget: int = Field(default=0, ge=0)
     """The largest `max_calls` of an earlier fit that finished. Only a larger one buys new calls."""
-    trained_from: int = 0
-    validated_from: int = 0
+    trained_from: int = Field(default=0, ge=0, lt=2**32)
+    validated_from: int = Field(default=0, ge=0, lt=2**32)
     """Earlier fits drew blind to a part of the likelihood, so their draws are not used for this."""
 
     @classmethod

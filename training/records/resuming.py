@@ -65,7 +65,7 @@ def nan_was_mended(folder: NoFolder, dispatcher: Dispatcher) -> bool:
 
 
 def _near_the_peak(rows: Rows) -> NDArray[np.bool_]:
-    values = np.nan_to_num(rows["log_likelihood"], nan=-np.inf, neginf=-np.inf)
+    values = np.fmax(rows["log_likelihood"], -np.inf)
     return values > values.max(initial=-np.inf) - MAX_DEPTH
 
 

@@ -2,12 +2,14 @@
 
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
@@ -100,14 +102,16 @@ class RunFolder(NoFolder):
     def load(self, name: str) -> Columns | None:
         """None too if the file is damaged, since the evaluations can make it again."""
         try:
-            return safetensors.numpy.load((self.path / name).read_bytes())
-        except (FileNotFoundError, SafetensorError):
+            arrays = safetensors.numpy.load((self.path / name).read_bytes())
+        except (FileNotFoundError, SafetensorError, KeyError):  # the last is an unknown dtype
             return None
+        stored = arrays.pop("checksum", None)
+        return arrays if stored is None or np.array_equal(stored, _checksum(arrays)) else None
 
     def save(self, name: str, arrays: Columns) -> None:
         # Safetensors writes an array's memory as it lies, whatever its strides.
         packed = {key: np.array(value, order="C") for key, value in arrays.items()}
-        self._write(name, safetensors.numpy.save(packed))
+        self._write(name, safetensors.numpy.save(packed | {"checksum": _checksum(packed)}))
 
     def result(self) -> Flow | None:
         try:
@@ -155,6 +159,13 @@ def open_folder(place: PathLike | None) -> Iterator[NoFolder]:
         except OSError as error:
             raise InputError(f"cannot use {place} as a run folder: {error.strerror}") from None
         yield folder
+
+
+def _checksum(arrays: Columns) -> NDArray[np.uint32]:
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(array.tobytes(), zlib.crc32(name.encode(), total))
+    return np.array(total, np.uint32)
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -75,6 +75,15 @@ def test_records_with_an_array_and_text_among_their_fields(lead, options):
     assert "Left out, as not real numbers: 'tag'." in chain.notes
 
 
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+def test_records_with_many_greek_fields():
+    names, points = [f"Δm² {i}" for i in range(700)], draws(3, 700)
+    np.save("t.npy", np.rec.fromarrays(points.T, names=names))
+    chain = read_chain("t.npy")
+    assert list(chain.names) == names
+    assert_array_equal(whole(chain)[0], points)
+
+
 @pytest.mark.parametrize("arrays", [COLUMNS, {"samples": POINTS}])
 def test_weights_in_an_array_of_one_column(arrays):
     np.savez("t.npz", weights=WEIGHTS[:, None], **arrays)
