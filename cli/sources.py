@@ -121,8 +121,9 @@ def is_workspace(path: Path) -> bool:
 def _parse(text: str, measurement: str | None) -> Likelihood | Path:
     place, _, function = text.rpartition(":")
     path = Path(text).expanduser()
-    if path.suffix == ".py":
-        raise InputError(f"name the function that returns the Target, as in {text}:make_target")
+    # Such as fit.py alone, fit.py:make() and fit.py::make.
+    if found := re.fullmatch(r"(.*\.py)(::.*|:.*\))?", text):
+        raise InputError(f"name the function that returns the Target, as in {found[1]}:make_target")
     if path.exists() or not (place and function.isidentifier()):
         return WorkspaceSource(path, measurement) if is_workspace(_existing(path)) else path
     if measurement is not None:

@@ -1,6 +1,7 @@
 """`nfconstraint throw`"""
 
 import secrets
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,10 @@ from nfconstraint.cli.arguments import (
     whole_number,
 )
 from nfconstraint.cli.terminal import printable, progress_bar
+from nfconstraint.errors import InputError
+
+# No format needs less for a number.
+LEAST_BYTES = 4
 
 
 def throw(
@@ -42,6 +47,12 @@ def throw(
     """
     flow = load(model)
     check_output(output, model)
+    # A slip in the exponent must not fill a shared disk. Some file systems always report 0 free.
+    needed = LEAST_BYTES * count * len(parameter or flow.names)
+    if 0 < (free := shutil.disk_usage(output.expanduser().resolve().parent).free) < needed:
+        raise InputError(
+            f"{count:.3g} throws would not fit in the {free / 1e9:.3g} GB that are free"
+        )
     if seed is None:
         seed = secrets.randbits(63)
     with progress_bar("Throwing", count) as advance:

@@ -24,6 +24,7 @@ from nfconstraint.cli.reading import Reading, is_model
 from nfconstraint.cli.sources import PythonSource, parse_sources
 from nfconstraint.cli.terminal import printable, progress_bar
 from nfconstraint.errors import InputError, needs_extra
+from nfconstraint.sampling import checked_count
 
 if TYPE_CHECKING:
     from nfconstraint.report import MarkovChain, Observable
@@ -67,20 +68,21 @@ class Checking:
         """The calls for the checks, and the steps of the chain."""
         from nfconstraint.report import chains, pipeline
 
-        checks, total = pipeline.default_calls(size), self.max_calls
+        checks, total, steps = pipeline.default_calls(size), self.max_calls, self.steps or 0
         if self.make_reference is None:
-            if self.steps or self.save_reference:
+            if steps or self.save_reference:
                 raise InputError("--steps and --save-reference need --make-reference")
-            return total or checks, 0
-        usual = chains.FLOW_STEPS if self.make_reference == "flow" else chains.walk_steps(size)
+        elif steps:
+            checked_count(steps, "--steps", least=chains.MIN_STEPS)
+        elif total:
+            steps = max(total - min(checks, total // 2), chains.MIN_STEPS)
+        else:
+            steps = chains.FLOW_STEPS if self.make_reference == "flow" else chains.walk_steps(size)
         if total is None:
-            return checks, self.steps or usual
-        steps = self.steps or total - min(checks, total // 2)
-        if total - steps < pipeline.MIN_CALLS or steps < chains.MIN_STEPS:
-            raise InputError(
-                f"--max-calls {total} must cover both the chain, of at least {chains.MIN_STEPS} "
-                f"steps, and at least {pipeline.MIN_CALLS} calls for the checks"
-            )
+            return checks, steps
+        if total - steps < pipeline.MIN_CALLS:
+            chain = f"both the chain's {steps:,} steps and " if steps else ""
+            raise InputError(f"--max-calls must cover {chain}{pipeline.MIN_CALLS} calls of checks")
         return total - steps, steps
 
     def made_reference(
@@ -90,8 +92,6 @@ class Checking:
 
         if self.make_reference is None:
             return None
-        if self.save_reference:
-            chains.check_chain_path(self.save_reference)
         run = chains.flow_metropolis if self.make_reference == "flow" else chains.metropolis
         chain = run(flow, target, steps, **options)
         if self.save_reference:
@@ -146,7 +146,7 @@ def validate(
       nfconstraint validate model.nfm my_fit.py:make_target
       nfconstraint validate model.nfm chain.root -o report.html
     """
-    from nfconstraint.report import pipeline, result
+    from nfconstraint.report import chains, pipeline, result
 
     # Whatever can be refused is refused before the first call.
     flow, texts = load(model), [*(sources or []), *filter(None, [likelihood]), *(reference or [])]
@@ -160,6 +160,8 @@ def validate(
         import nfconstraint.report.page  # noqa: F401
     page, numbers = result.destinations(output)
     check_output(page, model, *files)
+    if checking.save_reference:
+        chains.check_chain_path(checking.save_reference)
     calls, steps = checking.budgets(len(flow.names))
     observables = [_observable(text) for text in prediction or []]
     pipeline.checked_predictors(flow, observables, throws)

@@ -153,10 +153,8 @@ def _with_angles_of(flow: Flow, given: Parameters) -> tuple[Parameters, Floats]:
 def _check_names(model: tuple[str, ...], likelihood: tuple[str, ...]) -> None:
     extra = [name for name in likelihood if name not in model]
     if missing := [name for name in model if name not in likelihood]:
-        raise InputError(
-            f"the likelihood lacks the model's {quote_names(missing)}"
-            f"{suggestion(missing[0], extra)}"
-        )
+        hint = suggestion(missing[0], extra) or f"; it has {quote_names(likelihood)}"
+        raise InputError(f"the likelihood lacks the model's {quote_names(missing)}{hint}")
     if extra:
         raise InputError(
             f"the model lacks the likelihood's {quote_names(extra)}. A marginal can be compared "

@@ -94,12 +94,15 @@ class Predictor:
         values = self._parameters.wrap(points).take(self._positions, axis=1)
         vectorized = self.observable.vectorized
         what = f"the prediction {self.observable.title!r} for {label}"
+        given = values if vectorized else values[0]
         try:
-            result = self.observable.function(values if vectorized else values[0])
+            result = self.observable.function(given)
         except NFConstraintError:
             raise
         except Exception as error:
-            raise InputError(f"{what} raised {type(error).__name__}: {error}") from error
+            # On the first call, the likely cause is what the function expects to be given.
+            hint = f". It gets one array, of shape {given.shape}" if self._shape is None else ""
+            raise InputError(f"{what} raised {type(error).__name__}: {error}{hint}") from error
         # A copy, since the function may reuse its buffer.
         return checked_bins(result, what, len(points) if vectorized else None, self._shape).copy()
 

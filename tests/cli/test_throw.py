@@ -1,5 +1,7 @@
+import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +56,12 @@ def test_a_bad_count_is_a_usage_error(command, flow, count):
     result = command("throw", "m.nfm", "-n", count, "-o", "t.csv")
     assert result.returncode == 2
     assert "is not a whole number, 1 or more" in result.stderr
+
+
+def test_more_throws_than_the_disk_holds_are_refused(command, refusal, flow, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10_000))
+    assert "would not fit" in refusal("throw", "m.nfm", "-n", "1000", "-o", "t.csv")
+    assert command("throw", "m.nfm", "-n", "1000", "-o", "t.npz", "-p", "p1").returncode == 0
 
 
 def test_refusals_leave_files_alone(refusal, flow):

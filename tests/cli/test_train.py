@@ -117,6 +117,8 @@ def test_one_of_several_measurements_must_be_chosen(command, refusal, trainings)
         ("absent:f", "No module named 'absent'"),
         ("fits", "fits: Is a directory"),
         ("my_likelihood.py", "as in my_likelihood.py:make_target"),
+        ("my_likelihood.py:make_target()", "as in my_likelihood.py:make_target"),
+        ("my_likelihood.py::make_target", "as in my_likelihood.py:make_target"),
         ("my_likelihood:make_traget", "did you mean 'make_target'"),
         ("my_likelihood:forgetful", "must return a nfconstraint.training.Target, not NoneType"),
         ("my_likelihood:broken", "my_likelihood.py, line 14: KeyError: 'key'"),

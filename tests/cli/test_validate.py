@@ -98,6 +98,8 @@ def test_a_workspace_is_a_likelihood(command):
         ([*LIKELIHOOD, "--steps", "5000"], "need --make-reference"),
         ([*LIKELIHOOD, "--make-reference", "flow", "chain.csv"], "not both"),
         ([*LIKELIHOOD, "--make-reference", "flow", "--max-calls", "900"], "must cover both"),
+        ([*LIKELIHOOD, "--make-reference", "flow", "--steps", "9"], "--steps must be at least"),
+        ([*LIKELIHOOD, "--max-calls", "50"], "--max-calls must cover 200 calls"),
         ([*LIKELIHOOD, "--likelihood", LIKELIHOOD[0]], "give one likelihood"),
         ([*LIKELIHOOD, "-o", "right.nfm"], "must end in .html"),
         ([*LIKELIHOOD, "--prediction", "doubled"], "--prediction takes module:function"),
