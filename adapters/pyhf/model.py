@@ -44,9 +44,7 @@ class Model(pyhf.Model):
         **options: Any,
     ) -> None:
         if validate:
-            specification.validate(
-                spec, options.get("schema", "model.json"), options.get("version")
-            )
+            specification.validate(spec, "model.json", options)
         spec = specification.anchored(spec, Path(base_dir).expanduser())
         constraints = specification.constraints(spec)
         self.flows = {constraint.name: constraint.flow for constraint in constraints}

@@ -57,7 +57,7 @@ def cover(
     """
     names = config.par_names
     auxdata: list[float] = []
-    order, places, homeless = [], {}, []
+    order, places, appended = [], {}, []
     for set_name in config.par_order:
         members = names[config.par_slice(set_name)]
         mine = {i: name for i, name in enumerate(members) if name in covered}
@@ -70,13 +70,13 @@ def cover(
             if paramset.constrained:
                 places[name] = len(auxdata) + i, _set_term(paramset, i, covered[name])
             else:
-                homeless.append(name)
+                appended.append(name)
         if paramset.constrained:
             auxdata += paramset.auxdata
             order.append(set_name)
-    # A `shapefactor` that is covered only in part stays an unconstrained set, with no places.
-    places |= {name: (len(auxdata) + i, 1.0) for i, name in enumerate(homeless)}
-    config.set_auxinfo(auxdata + [covered[name].mode for name in homeless], order)
+    # A `shapefactor` that is covered only in part stays unconstrained, so its places come last.
+    places |= {name: (len(auxdata) + i, 1.0) for i, name in enumerate(appended)}
+    config.set_auxinfo(auxdata + [covered[name].mode for name in appended], order)
     return places
 
 

@@ -117,10 +117,11 @@ def anchored(spec: Spec, folder: Path) -> Spec:
     return moved
 
 
-def validate(spec: Spec, schema: str, version: str | None) -> None:
-    """Check our modifiers, and all the rest against pyhf's schema."""
+def validate(spec: Spec, schema: str, options: Mapping[str, Any]) -> None:
+    """Check our modifiers, and all the rest against pyhf's `schema` or the one in `options`."""
     if not isinstance(spec, Mapping):
         raise InputError(f"the specification must be a dict, not {type(spec).__name__}")
+    schema, version = options.get("schema", schema), options.get("version")
     pyhf.schema.validate(without_modifiers(spec), schema, version=version)
     for found in modifiers(spec):
         found.data()

@@ -100,6 +100,7 @@ class Terms(pyhf.pdf._ConstraintModel):
     ) -> None:
         self.flows: list[FlowTerm] = []
         super().__init__(config, batch_size)
+        # A slot is a place in the auxiliary data, and a column one in the parameters.
         names, slots = config.par_names, []
         own: dict[str, list[tuple[int, int, float]]] = {"normal": [], "poisson": []}
         slot = 0

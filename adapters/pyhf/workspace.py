@@ -29,9 +29,7 @@ class Workspace(pyhf.Workspace):
         self, spec: Spec, base_dir: PathLike | None = None, validate: bool = True, **options: Any
     ) -> None:
         if validate:
-            specification.validate(
-                spec, options.get("schema", "workspace.json"), options.get("version")
-            )
+            specification.validate(spec, "workspace.json", options)
         super().__init__(spec, validate=False, **options)
         self.base_dir = _folder(spec) if base_dir is None else Path(base_dir).expanduser().resolve()
 
