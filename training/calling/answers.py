@@ -14,6 +14,7 @@ from nfconstraint.training.rows import Status
 from nfconstraint.training.sources.program import ProgramEndedError
 
 NEIGHBOUR_STEP = 0.02
+"""The neighbour of a NaN lies this share of the way to `Task.towards`."""
 
 
 class Task(NamedTuple):

@@ -27,6 +27,7 @@ MAX_TASK = 512
 DRAW_TIMEOUTS = (60.0, 120.0, 600.0, 3600.0)
 """For each attempt at drawing a batch."""
 SILENCE = 60.0
+"""The seconds without a first answer after which the user is told what may be wrong."""
 
 Places = NDArray[np.intp]
 
@@ -165,7 +166,7 @@ class Dispatcher:
         if job.retrying:
             self._without_value(first, *loss)
         else:
-            self._interrupted(first, loss.message + " in a batch that began" * together)
+            self._interrupted(first, loss.message + (" in a batch that began" if together else ""))
             self._start(first)
         others = np.arange(1, len(job.rows))
         for share in np.array_split(others, len(others) if together else 1):

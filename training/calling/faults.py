@@ -66,9 +66,12 @@ class Faults:
             kept += rows["point"][chosen][: KEPT_POINTS - len(kept)].tolist()
 
     def explain(self, rows: Rows, messages: dict[int, str]) -> None:
-        """Keep the first failure, unless a later one says more about what could stop the run."""
-        surveyed = rows["stage"] == Stage.SURVEY
-        ranks = failed(rows) * (1 + ~surveyed + (~surveyed & unknown(rows)).astype(int))
+        """Keep the first failure of the gravest kind, to quote in errors.
+
+        One in the survey is the least grave, and one that leaves a later draw unknown the most.
+        """
+        later = rows["stage"] != Stage.SURVEY
+        ranks = np.select([later & unknown(rows), later], [3, 2], 1) * failed(rows)
         if len(rows) and ranks[i := int(ranks.argmax())] > self._rank:
             self._first, self._rank = (messages[i], rows["point"][i].copy()), ranks[i]
 

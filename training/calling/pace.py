@@ -6,6 +6,7 @@ PATIENCE = 30.0
 """A call has hung once it takes this many times the longest so far."""
 LEAST_TIMEOUT, FIRST_TIMEOUT = 30.0, 3600.0
 MEMORY = 0.95
+"""What the earlier calls count for in the pace, after each new one."""
 
 
 class Pace:

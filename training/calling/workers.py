@@ -19,6 +19,7 @@ from nfconstraint.training.proposals import Kind, Proposal
 from nfconstraint.training.rows import Rows, Stage, Status, count_calls, failed, row_type, unknown
 
 NUDGE = 1e-3
+"""The stand-in for a failed point lies this share of the way to a point that worked."""
 
 
 class OutOfCallsError(TrainingError):
@@ -62,8 +63,10 @@ class Workers:
     def exploring(self) -> Iterator[None]:
         """For calls so far out that any number of them may fail."""
         self._exploring = True
-        yield
-        self._exploring = False
+        try:
+            yield
+        finally:
+            self._exploring = False
 
     @contextmanager
     def replaying(self, stage: Stage, earlier: Iterable[Rows]) -> Iterator[None]:
@@ -89,7 +92,7 @@ class Workers:
         )
 
     def rows(self, count: int = 0) -> Rows:
-        """Blank ones."""
+        """Blank rows, laid out for this likelihood."""
         return np.zeros(count, self.layout)
 
     def draw(self, proposal: Proposal, count: int, seed: int, stage: Stage, fit: int) -> None:

@@ -61,7 +61,12 @@ class Choices:
 
 
 class Selection:
-    """The choices applied to one file. `kept` has the file's names, and `parameters` the new."""
+    """The choices applied to one file.
+
+    `kept` are the parameters, `refused` the columns that `drop` matches, and `dropped` those that
+    would have been parameters but for `pick` and `drop`. All three have the file's own names;
+    `parameters` has the new ones.
+    """
 
     def __init__(self, contents: Contents, choices: Choices) -> None:
         self._contents = contents

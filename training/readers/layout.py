@@ -177,10 +177,14 @@ def _header(
     best = (plain or candidates)[-1]
 
     def is_title(line: Line) -> bool:
-        """Above a plain header, and a comment or apart from it, and naming no weights."""
-        weighted = [bool(roles.named(fitting[own], roles.WEIGHT)) for own in (line, best)]
+        """Whether a line that could be the header may be passed over for `best`.
+
+        A plain line directly above may not, since `best` could be a row of units. Nor may one
+        that names weights where `best` names none.
+        """
+        own, chosen = (roles.named(fitting[which], roles.WEIGHT) for which in (line, best))
         gap = 1 if line in plain else 0
-        return bool(plain) and line.number < best.number - gap and weighted != [True, False]
+        return bool(plain) and line.number < best.number - gap and bool(chosen or not own)
 
     if not named and (rivals := [own for own in candidates if own != best and not is_title(own)]):
         one, other = sorted([rivals[-1].number, best.number])
@@ -192,6 +196,8 @@ def _header(
 
 
 def _names(text: str, separator: str, sample: list[list[str]]) -> list[str] | None:
+    """The line as a header, if it has a name for each column that is filled."""
+    # With a # for each column, as in GUNDAM's `#0 #1`, they belong to the names.
     if COMMENT.match(text) and text.count("#") < len(sample[0]) + (len(sample[0]) == 1):
         text = re.sub(r'^\s*("?)(#+|//|%) *', r"\1", text)
     text = text.replace("\N{NO-BREAK SPACE}", " ")

@@ -43,7 +43,7 @@ class Manifest(Header):
     """The largest `max_calls` of an earlier fit that finished. Only a larger one buys new calls."""
     trained_from: int = Field(default=0, ge=0, lt=2**32)
     validated_from: int = Field(default=0, ge=0, lt=2**32)
-    """Earlier fits drew blind to a part of the likelihood, so their draws are not used for this."""
+    """The first fits whose draws are still used. Earlier ones missed a part of the likelihood."""
 
     @classmethod
     def first(cls, likelihood: Likelihood, settings: Settings) -> "Manifest":
@@ -62,6 +62,7 @@ class Manifest(Header):
         )
 
     def following(self, settings: Settings, finished: bool) -> "Manifest":
+        """Of the next fit. `finished` says whether the present one got to its end."""
         budget = max(self.finished_budget, self.settings.max_calls if finished else 0)
         changes = {"settings": settings, "fit": self.fit + 1, "finished_budget": budget}
         if settings.nan_mended_at != self.settings.nan_mended_at:
@@ -69,6 +70,7 @@ class Manifest(Header):
         return self.model_copy(update=changes)
 
     def drawing_anew(self) -> "Manifest":
+        """Of the same fit, but without the draws of any earlier one."""
         changes = {"trained_from": self.fit, "validated_from": self.fit, "finished_budget": 0}
         return self.model_copy(update=changes)
 
@@ -79,7 +81,7 @@ class Manifest(Header):
         return final(rows[rows["fit"] >= first[rows["stage"]]])
 
     def likelihood(self) -> Likelihood:
-        """One that cannot be called."""
+        """The run's likelihood as far as the folder knows it, without a function to call."""
         columns = ([getattr(p, key) for p in self.parameters] for key in ("name", "lower", "upper"))
         names, lower, upper = columns
         periodic = [p.name for p in self.parameters if p.periodic]

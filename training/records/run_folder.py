@@ -28,7 +28,7 @@ _SCRATCH = re.compile(r"\.[0-9a-f]{16}\.(json|nfm|safetensors)")
 
 
 class NoFolder:
-    """Keeps nothing, for a run without `run_dir`."""
+    """What a run asks of its folder. This one keeps nothing, for a run without `run_dir`."""
 
     path: Path | None = None
     manifest: Manifest | None = None

@@ -11,6 +11,7 @@ from nfconstraint.parameters import Parameters, quote_names
 from nfconstraint.training.chain import Chain
 from nfconstraint.training.samples import columns, convergence
 from nfconstraint.training.samples.autocorrelation import effective_size
+from nfconstraint.training.samples.derived import derived_columns
 from nfconstraint.training.samples.edges import lower_edge
 from nfconstraint.training.samples.rows import Samples, gather
 from nfconstraint.training.samples.slants import slanted_edges
@@ -57,7 +58,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         shuffle = np.random.default_rng(0).random(len(samples))
         samples, burn_in = samples[np.lexsort((shuffle, samples.run))], 0
     parameters, samples, constants = _continuous(chain.parameters, samples, notes)
-    notes += _wrapped(parameters, samples)
+    notes += _wrapping_note(parameters, samples)
     centre = circular_mean(parameters, samples)
     samples = replace(samples, points=parameters.unwrapped(centre, samples.points))
 
@@ -73,7 +74,7 @@ def survey(chain: Chain, burn_in: float | None = None) -> Survey:
         )
 
     _refuse_strays(chain, parameters, samples)
-    if derived := columns.derived(samples):
+    if derived := derived_columns(samples):
         names = quote_names((parameters.names[i] for i in derived), 30)
         notes.append(f"Dropped as functions of the other columns: {names}.")
         parameters, samples = _without(derived, parameters, samples)
@@ -156,7 +157,7 @@ def _without(
     return parameters.subset(kept), replace(samples, points=samples.points.take(kept, axis=1))
 
 
-def _wrapped(parameters: Parameters, samples: Samples) -> list[str]:
+def _wrapping_note(parameters: Parameters, samples: Samples) -> list[str]:
     """A sampler may let an angle run on, but degrees with bounds in radians look the same."""
     over = parameters.is_periodic & (np.ptp(samples.points, axis=0) > 1.001 * parameters.period)
     return [f"Wrapped, as wider than their period: {parameters.quote(over)}."] if over.any() else []
