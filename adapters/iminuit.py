@@ -14,6 +14,7 @@ from nfconstraint.adapters.evaluator import evaluator
 from nfconstraint.adapters.iminuit_fit import Fit
 from nfconstraint.adapters.iminuit_function import as_cost, user_terms
 from nfconstraint.adapters.iminuit_kinks import KinkedFit
+from nfconstraint.adapters.iminuit_objective import as_array
 from nfconstraint.adapters.iminuit_start import (
     check_names,
     check_spelling,
@@ -54,7 +55,7 @@ class NFConstraint(Cost):
                 raise InputError("auxiliary must be one finite number for each parameter")
         self._evaluator = evaluator(flow)
         self._last = b"", 0.0, np.empty(0)
-        self._peak = flow.log_prob(flow.mode)
+        self._least_chi2 = -2 * flow.log_prob(flow.mode)
         self._sigma = np.sqrt(np.diag(flow.covariance))
         self._lower, self._upper = parameters.limits
         bounded = np.isfinite(self._lower) | np.isfinite(self._upper)
@@ -168,35 +169,33 @@ class NFConstraint(Cost):
         return True
 
     def _value(self, args: Any) -> float:
-        return 2 * (self._peak - self._evaluated(args)[1])
+        return self._evaluated(args)[1] - self._least_chi2
 
     def _grad(self, args: Any) -> Floats:
-        return -2.0 * self._evaluated(args)[2]
+        return self._evaluated(args)[2].copy()
 
     def _evaluated(self, args: Any) -> tuple[bytes, float, Floats]:
-        """The point, its log-density, and the gradient, which is cheap and often wanted next."""
+        """The point, its χ², and the gradient, which is cheap and often wanted next."""
         x, last = self._as_point(args), self._last
         if (key := x.tobytes()) == last[0]:
             return last
         x, beyond = self._nearest_inside(x)
-        value, slope = self._evaluator.value_and_gradient(x, self._auxiliary)
+        chi2, slope = self._evaluator.chi2_and_gradient(x, self._auxiliary)
         if beyond is not None:
-            value -= (OUTSIDE_STEP + OUTSIDE_SLOPE * float(abs(beyond).sum())) / 2
-            slope = np.where(beyond == 0, slope, -OUTSIDE_SLOPE / 2 * np.sign(beyond) / self._sigma)
-        self._last = last = key, value, slope
+            chi2 += OUTSIDE_STEP + OUTSIDE_SLOPE * float(abs(beyond).sum())
+            slope = np.where(beyond == 0, slope, OUTSIDE_SLOPE * np.sign(beyond) / self._sigma)
+        self._last = last = key, chi2, slope
         return last
 
     def _curvature(self, args: Any) -> Floats:
         x = self._nearest_inside(self._as_point(args))[0]
         if self._flow.model.architecture.smooth:
             return -2 * self._evaluator.hessian(x, self._auxiliary)
-        evaluate = partial(self._evaluator.value_and_gradient, auxiliary=self._auxiliary)
-        return -2 * mean_hessian(evaluate, x, self._flow.covariance)
+        evaluate = partial(self._evaluator.chi2_and_gradient, auxiliary=self._auxiliary)
+        return mean_hessian(evaluate, x, self._flow.covariance)
 
     def _as_point(self, args: Any) -> Floats:
-        # Minuit passes a single array when it was started with one.
-        x = np.asarray(args[0] if len(args) == 1 else args, np.float64).ravel()
-        if x.shape != self._sigma.shape:
+        if len(x := as_array(args)) != len(self._sigma):
             raise InputError(f"the constraint takes {self.npar} values, not {len(x)}")
         return x
 

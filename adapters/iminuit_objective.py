@@ -14,16 +14,21 @@ from nfconstraint.arrays import Floats
 
 
 def _chi2(term: Cost, x: Floats) -> float:
-    return term._value(x if is_flow(term) else tuple(x.tolist())) / term.errordef
+    return term._value(_arguments(term, x)) / term.errordef
+
+
+def _arguments(term: Cost, x: Floats) -> Any:
+    """Other costs get plain floats, as they would from Minuit."""
+    return x if is_flow(term) else tuple(x.tolist())
 
 
 def is_flow(term: Cost) -> bool:
     return hasattr(term, "_curvature")
 
 
-def _as_array(args: tuple[Any, ...]) -> Floats:
+def as_array(args: Any) -> Floats:
     """Minuit passes a single array when it was started with one."""
-    return np.asarray(args[0] if len(args) == 1 else args, dtype=np.float64).ravel()
+    return np.asarray(args[0] if len(args) == 1 else args, np.float64).ravel()
 
 
 class Objective(CostSum):
@@ -40,7 +45,7 @@ class Objective(CostSum):
         self._functions: list[Function] = [partial(_chi2, term) for term in self]
 
     def __call__(self, *args: Any) -> float:
-        x = _as_array(args)
+        x = as_array(args)
         total = self.correction(x) if self.correction else 0.0
         for function, positions in zip(self._functions, self._positions, strict=True):
             total += function(x[positions])
@@ -49,11 +54,11 @@ class Objective(CostSum):
         return total
 
     def grad(self, *args: Any) -> Floats:
-        x, total = _as_array(args), np.zeros(self.npar)
+        x, total = as_array(args), np.zeros(self.npar)
         for term, positions in zip(self, self._positions, strict=True):
             own = x[positions]
             if term.has_grad:
-                total[positions] += np.asarray(term._grad(tuple(own.tolist()))) / term.errordef
+                total[positions] += np.asarray(term._grad(_arguments(term, own))) / term.errordef
                 continue
             chi2, value, fit = partial(_chi2, term), _chi2(term, own), self.fit
             for i, place in enumerate(positions.tolist()):

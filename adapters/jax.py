@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nfconstraint.adapters.one_point import with_few_constants
 from nfconstraint.density import Density
 from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
@@ -126,7 +127,8 @@ def _function(flow: Flow, on_rows: OnRows, float32: bool, by_name: bool = True) 
     @jax.jit
     def compiled(x: jax.Array) -> jax.Array:
         rows = x.reshape(-1, len(parameters))
-        found = _in_blocks(partial(on_rows, _converted(flow.model.density, x.dtype)), rows)
+        evaluate = with_few_constants if len(rows) == 1 else _in_blocks
+        found = evaluate(partial(on_rows, _converted(flow.model.density, x.dtype)), rows)
         return found.reshape(x.shape[:-1] + found.shape[1:])
 
     def function(point: Any) -> jax.Array:
@@ -181,7 +183,8 @@ def _real(values: Any, float32: bool) -> jax.Array:
 
 
 def _converted(density: Density, dtype: Any) -> Density:
-    return density.converted(lambda weight: jnp.asarray(weight, dtype))
+    """The weights stay in NumPy, which works out what follows from them before compiling."""
+    return density.converted(lambda weight: np.asarray(weight, dtype))
 
 
 def _inside(parameters: Parameters, x: jax.Array) -> jax.Array:

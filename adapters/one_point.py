@@ -13,6 +13,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxlib import xla_client
+from numpy.typing import NDArray
 
 from nfconstraint import compiling
 from nfconstraint.arrays import Array
@@ -23,6 +24,7 @@ Function = Callable[[Array], Any]
 MAX_OPERATIONS = 2000
 # A larger matrix stays apart, since each product with it would first copy it out of the rest.
 MAX_JOINED_MATRIX = 300
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def compile_for_few_calls(function: Function) -> Function:
@@ -47,33 +49,40 @@ def compile_for_many_calls(function: Function) -> Function:
     return call
 
 
+def permuted(x: Array, order: NDArray[np.intp]) -> Array:
+    """`x[order]` by itself, since XLA does not vectorise any work that it merges with that."""
+    taken = jax.lax.optimization_barrier(x).at[order].get(**IN_BOUNDS)
+    return jax.lax.optimization_barrier(taken)
+
+
+def with_few_constants(function: Function, x: Array) -> Array:
+    """`function(x)` inside any trace, with the small constants as slices of one array."""
+    return _replay(jax.make_jaxpr(function)(x), x)
+
+
 def _in_one_kernel(function: Function, x: Array) -> Array:
     traced = jax.make_jaxpr(function)(x)
-
-    @jax.jit
-    def kernel(x: Array) -> Array:
-        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, _joined(traced.consts)))(x)[0]
-
+    result = jax.jit(partial(_replay, traced))(x)
     if len(traced.eqns) > MAX_OPERATIONS:
-        return kernel(x)
+        return result
     # This is how XLA marks its own short loops for a kernel each.
-    return set_xla_metadata(kernel(x), inlineable="false", xla_cpu_small_call="true")
+    return set_xla_metadata(result, inlineable="false", xla_cpu_small_call="true")
 
 
-def _joined(constants: list[Array]) -> list[Array]:
-    """The same values, with the small ones as slices of one array."""
+def _replay(traced: ClosedJaxpr, x: Array) -> Array:
     small = {
         i: np.asarray(values)
-        for i, values in enumerate(constants)
-        if values.dtype == np.float64 and (values.ndim < 2 or values.size < MAX_JOINED_MATRIX)
+        for i, values in enumerate(traced.consts)
+        if values.dtype == x.dtype and (values.ndim < 2 or values.size < MAX_JOINED_MATRIX)
     }
-    flat = np.concatenate([np.empty(0), *(values.ravel() for values in small.values())])
-    # Without the barrier, XLA would make each slice a constant again.
-    whole, start, parts = jax.lax.optimization_barrier(flat), 0, list(constants)
+    flat = np.concatenate([np.empty(0, x.dtype), *(values.ravel() for values in small.values())])
+    # Without the barrier, XLA would make each slice a constant again, and keep matrices twice.
+    joined, *constants = map(jax.lax.optimization_barrier, [flat, *traced.consts])
+    start = 0
     for i, values in small.items():
-        parts[i] = jax.lax.slice(whole, [start], [start + values.size]).reshape(values.shape)
+        constants[i] = jax.lax.slice(joined, [start], [start + values.size]).reshape(values.shape)
         start += values.size
-    return parts
+    return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(x)[0]
 
 
 def _jit(function: Function, settings: Mapping[str, Any]) -> Function:

@@ -4,7 +4,7 @@ import normflows as nf
 import numpy as np
 import torch
 
-from nfconstraint.adapters.normflows_block import Block
+from nfconstraint.adapters.normflows import Block
 
 COUPLINGS, COUPLING_UNITS = 12, 256
 SPLINES, SPLINE_UNITS, BINS, TAIL_BOUND = 12, 512, 9, 6.0

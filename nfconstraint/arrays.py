@@ -42,6 +42,11 @@ def constant(values: ArrayLike, like: Array) -> Array:
     return namespace(like).asarray(array, dtype=dtype, device=array_api_compat.device(like))
 
 
+def beside(values: Array, points: Array) -> Array:
+    """Something made from the weights, which may be NumPy's, in the library of `points`."""
+    return constant(values, points) if isinstance(values, np.ndarray) else values
+
+
 def times(x: Array, matrix: Array) -> Array:
     """`x @ matrix`. NumPy gets each column in one piece, which is how layers slice and scale."""
     return np.matmul(x, matrix, order="F") if isinstance(x, np.ndarray) else x @ matrix
@@ -51,6 +56,8 @@ def take_columns(x: Array, columns: ArrayLike) -> Array:
     """These columns of `x`, laid out as by `times`."""
     if isinstance(x, np.ndarray):
         return x.T.take(np.asarray(columns), axis=0).T
+    if np.array_equal(columns, range(x.shape[1])):
+        return x
     return namespace(x).take(x, constant(columns, x), axis=1)
 
 

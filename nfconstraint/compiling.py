@@ -11,8 +11,12 @@ QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 RARELY_CALLED: dict[str, Any] = QUICK | {"xla_backend_optimization_level": 0}
 # Short sums gain nothing from being split into stages, and each stage is one more kernel to start.
 ONE_POINT: dict[str, Any] = QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
-# A kernel cannot call the library to which XLA otherwise hands products of matrices.
-ONE_KERNEL: dict[str, Any] = ONE_POINT | {"xla_cpu_experimental_ynn_fusion_type": ""}
+ONE_KERNEL: dict[str, Any] = ONE_POINT | {
+    # A kernel cannot call the library to which XLA otherwise hands products of matrices.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,
+}
 
 
 def jit(function: Callable[..., Any], settings: Mapping[str, Any] = QUICK, **options: Any) -> Any:

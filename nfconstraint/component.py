@@ -8,7 +8,7 @@ import numpy as np
 
 from nfconstraint import truncation
 from nfconstraint.architecture import Component, with_prefix
-from nfconstraint.arrays import Array, Weights, constant, namespace, take_columns
+from nfconstraint.arrays import Array, Weights, beside, constant, namespace, take_columns
 from nfconstraint.layers import Autoregressive
 from nfconstraint.layers.autoregressive import Conditional
 from nfconstraint.layers.base import join
@@ -110,7 +110,7 @@ class BoundComponent:
         walls = constant(np.pad(self._walls, ((0, 0), (0, padding))), self._any_weight)
         for layer, weights in self._layers[:-1]:
             walls, _ = layer.forward(weights, walls)
-        return constant(walls, like) if isinstance(walls, np.ndarray) else walls
+        return beside(walls, like)
 
     def _ends(self, conditional: Conditional, walls: Array) -> tuple[Array, Array]:
         ends, _ = conditional.forward(conditional.own(walls)[:, None])

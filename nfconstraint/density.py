@@ -1,12 +1,21 @@
 """A model's mathematics on any array library: the one implementation behind every adapter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nfconstraint import truncation
 from nfconstraint.architecture import Architecture, with_prefix
-from nfconstraint.arrays import Array, Floats, Weights, constant, log_sum_exp, namespace, special
+from nfconstraint.arrays import (
+    Array,
+    Floats,
+    Weights,
+    beside,
+    constant,
+    log_sum_exp,
+    namespace,
+    special,
+)
 from nfconstraint.component import BoundComponent, wrap
 from nfconstraint.layers.base import join
 from nfconstraint.parameters import Parameters
@@ -42,6 +51,16 @@ class Density:
         weights = {name: convert(value) for name, value in self.weights.items()}
         return Density(self.parameters, self.architecture, weights)
 
+    def reordered(self, order: Sequence[int]) -> "Density":
+        """The same density as a function of `x[:, order]`."""
+        back = np.argsort(order)
+        components = tuple(
+            plan.model_copy(update={"order": tuple(back[list(plan.order)].tolist())})
+            for plan in self.architecture.components
+        )
+        architecture = self.architecture.model_copy(update={"components": components})
+        return Density(self.parameters.subset(order), architecture, self.weights)
+
     def terms(self, x: Array) -> tuple[Array, Array]:
         """The density as a sum of K terms, one for each component and periodic image.
 
@@ -71,7 +90,7 @@ class Density:
             # A point beyond the outermost slices would belong to no component.
             reach = constant(truncation.OUT_OF_REACH - 1, z)
             x, first = xp.zeros_like(z), xp.minimum(xp.maximum(z[:, :1], -reach), reach)
-            for component, (low, high) in zip(self._components, self._slices(), strict=True):
+            for component, (low, high) in zip(self._components, self._slices(z), strict=True):
                 mine = (first >= low) & (first < high)
                 own = truncation.release(xp.where(mine, first, (low + high) / 2), low, high)
                 x = xp.where(mine, component.from_base(join(own, z[:, 1:])), x)
@@ -83,7 +102,7 @@ class Density:
     def to_base(self, x: Array) -> Array:
         """A point that `from_base` maps to `x`: the most probable one, where there are several."""
         xp = namespace(x)
-        log_shares, slices = self._log_shares(), self._slices()
+        log_shares, slices = self._log_shares(), self._slices(x)
         best, z = xp.full_like(x[:, 0], -xp.inf), xp.zeros_like(x)
         for c, component in enumerate(self._components):
             for latent in component.latents(x):
@@ -97,7 +116,7 @@ class Density:
     def _log_shares(self) -> Array:
         return self.weights["log_shares"] - log_sum_exp(self.weights["log_shares"])
 
-    def _slices(self) -> list[tuple[Array, Array]]:
+    def _slices(self, points: Array) -> list[tuple[Array, Array]]:
         """The interval of the first base coordinate that belongs to each component."""
         log_shares = self._log_shares()
         xp = namespace(log_shares)
@@ -106,4 +125,5 @@ class Density:
         inner = special(log_shares).ndtri(below[:-1])
         reach = constant([truncation.OUT_OF_REACH], log_shares)
         edges = xp.concat([-reach, xp.minimum(xp.maximum(inner, -reach), reach), reach])
+        edges = beside(edges, points)
         return [(edges[c : c + 1], edges[c + 1 : c + 2]) for c in range(len(self._components))]

@@ -27,8 +27,8 @@ class Layer(Settings):
     """An invertible map of points, one to a row, from the parameters towards the base.
 
     A layer holds settings only. Its methods are pure functions of the weights and the points,
-    which may be arrays of NumPy, JAX or torch. `forward` also takes NumPy weights with JAX points,
-    so that what follows from the weights alone is worked out once, before compiling.
+    which may be arrays of NumPy, JAX or torch. NumPy weights also go with JAX points, so that what
+    follows from the weights alone is worked out once, before compiling.
     """
 
     smooth: ClassVar[bool] = True

@@ -9,16 +9,19 @@ from nfconstraint.layers.base import Layer, Shapes, Size, join, require
 def bend(x: Array, strength: Array, centre: Array, width: Array) -> tuple[Array, Array]:
     """The bent value and its slope. Zero stays at zero."""
     offset = x - centre
-    radius = namespace(x).sqrt(offset * offset + width * width)
-    at_zero = namespace(width).sqrt(centre * centre + width * width)
+    radius, at_zero = _radius(offset, width), _radius(centre, width)
     return x + strength * (radius - at_zero), 1 + strength * offset / radius
 
 
 def unbend(y: Array, strength: Array, centre: Array, width: Array) -> Array:
     xp = namespace(y)
     room = 1 - strength * strength
-    offset = y + (strength * xp.sqrt(centre * centre + width * width) - centre)
+    offset = y + (strength * _radius(centre, width) - centre)
     return centre + (offset - strength * xp.sqrt(offset * offset + room * width * width)) / room
+
+
+def _radius(offset: Array, width: Array) -> Array:
+    return namespace(offset).sqrt(offset * offset + width * width)
 
 
 class Bend(Layer):

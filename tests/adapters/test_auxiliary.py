@@ -64,11 +64,11 @@ def test_compiled_derivatives_match_differences_and_leave_the_precision_alone():
     compiled, before = evaluator(flow), jax.config.jax_enable_x64
     x, auxiliary = flow.sample(1, seed=3)[0], np.linspace(-1, 1, 5)
     function = tilted(flow, auxiliary)
-    value, gradient = compiled.value_and_gradient(x, auxiliary)
+    chi2, gradient = compiled.chi2_and_gradient(x, auxiliary)
     assert compiled.value(x) == pytest.approx(flow.log_prob(x), rel=1e-13)
-    assert value == pytest.approx(function(x), rel=1e-13)
-    assert gradient == pytest.approx(differences(function, x), abs=1e-7)
-    expected = differences(lambda y: compiled.value_and_gradient(y, auxiliary)[1], x)
+    assert chi2 == pytest.approx(-2 * function(x), rel=1e-13)
+    assert gradient / -2 == pytest.approx(differences(function, x), abs=1e-7)
+    expected = differences(lambda y: compiled.chi2_and_gradient(y, auxiliary)[1] / -2, x)
     assert compiled.hessian(x, auxiliary) == pytest.approx(expected, abs=1e-7)
     assert jax.config.jax_enable_x64 == before
 

@@ -127,7 +127,8 @@ def test_same_values_on_numpy_torch_and_jax(case):
 
     with jax.enable_x64():
         on_jax = jax.jit(both_ways)(jax.tree.map(jnp.asarray, case.weights), case.points)
-    for results in (on_jax, both_ways(case.on_torch, torch.tensor(case.points))):
+        mixed = jax.jit(lambda x: both_ways(case.weights, x))(case.points)
+    for results in (on_jax, mixed, both_ways(case.on_torch, torch.tensor(case.points))):
         for found, expected in zip(results, both_ways(case.weights, case.points), strict=True):
             np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-11, atol=1e-11)
 
