@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from iminuit import Minuit
+from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
 from nfconstraint.adapters.iminuit_crossing import crossing, delta_chi2
@@ -25,6 +25,18 @@ PASSES = 4
 PULL = 0.03
 
 
+class _Values(util.ValueView):
+    """Remembers what was asked for, since Minuit moves a value to its limit without a word."""
+
+    def __init__(self, minuit: Minuit) -> None:
+        super().__init__(minuit)
+        self.asked = dict(enumerate(self))
+
+    def _set(self, idx: int, value: float) -> None:
+        super()._set(idx, value)
+        self.asked[idx] = value
+
+
 class Fit(Minuit):
     """A `Minuit` that keeps within the flows' bounds, and whose HESSE is quick.
 
@@ -40,8 +52,10 @@ class Fit(Minuit):
         flows = [term.flow for term in objective if is_flow(term)]
         check_priors(flows)
         limits = common_limits(objective)
+        # The limits come afterwards, when the start values have been noted.
+        objective._parameters = dict.fromkeys(objective._parameters)
         super().__init__(objective, *args, **options)
-        self._objective, objective.fit = objective, self
+        self._objective, objective.fit, self._values = objective, self, _Values(self)
         # Minuit's `name` may have renamed them.
         named = dict(zip(limits, self.parameters, strict=True))
         for name, pair in limits.items():
@@ -94,9 +108,9 @@ class Fit(Minuit):
         return self if self.valid else run()
 
     def fixto(self, key: Any, value: Any) -> Minuit:
-        # Minuit would move the value to the limit without a word.
         if np.ndim(value) == 0 and isinstance(key, str | int):
             self._check_fixed(self._name(key), value)
+            self.values[key] = value
         return super().fixto(key, value)
 
     def hesse(self, ncall: int | None = None) -> Minuit:
@@ -199,7 +213,9 @@ class Fit(Minuit):
         """Narrow any limits that the user has since set wider than a flow allows."""
         for name, allowed in self._allowed.items():
             if self.fixed[name]:
-                self._check_fixed(name, self.values[name])
+                asked = self._values.asked.get(self.var2pos[name], self.values[name])
+                self._check_fixed(name, asked)
             narrowed = overlap(name, self.limits[name], allowed)
             if narrowed != self.limits[name]:
                 self.limits[name] = narrowed
+        self._values.asked.clear()

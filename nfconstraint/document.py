@@ -1,11 +1,14 @@
 """The JSON document inside a `.nfm` file. `docs/format.md` describes it for other readers."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from nfconstraint.architecture import Architecture
 from nfconstraint.layers.base import MAX_PARAMETERS, Settings
+from nfconstraint.parameters import Parameters
 
 FORMAT_VERSION = (1, 0)
 MAX_PROBES = 64
@@ -87,6 +90,20 @@ class Parameter(Settings):
     lower: float | None
     upper: float | None
     periodic: bool = Field(default=False, description="If so, the period is upper - lower")
+
+
+def described(parameters: Parameters) -> tuple[Parameter, ...]:
+    bounds = np.array([parameters.lower, parameters.upper])
+    lower, upper = np.where(np.isfinite(bounds), bounds, np.array(None)).tolist()
+    columns = zip(parameters.names, lower, upper, parameters.is_periodic.tolist(), strict=True)
+    return tuple(Parameter(name=n, lower=low, upper=up, periodic=p) for n, low, up, p in columns)
+
+
+def as_parameters(listed: Sequence[Parameter]) -> Parameters:
+    lower: list[Any] = [parameter.lower for parameter in listed]
+    upper: list[Any] = [parameter.upper for parameter in listed]
+    periodic = [parameter.name for parameter in listed if parameter.periodic]
+    return Parameters([parameter.name for parameter in listed], lower, upper, periodic)
 
 
 class Probe(Settings):

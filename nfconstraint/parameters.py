@@ -32,6 +32,8 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 def as_floats(values: ArrayLike, what: str) -> Floats:
     """User input as a float64 array with no NaN."""
+    if hasattr(values, "mask") and np.ma.is_masked(values):
+        raise InputError(f"{what} has masked values")
     try:
         array = np.asarray(values)
         if array.dtype.kind == "c":
@@ -54,6 +56,8 @@ def _listed(names: Iterable[str]) -> list[str]:
 def _checked_names(names: Iterable[str]) -> tuple[str, ...]:
     if isinstance(names, str):
         raise InputError(f"names must be a list of names, not the single string {names!r}")
+    if isinstance(names, set | frozenset):
+        raise InputError("names must be a list: a set has no order")
     given = tuple(_listed(names))
     if not 1 <= len(given) <= MAX_PARAMETERS:
         raise InputError(f"a model has 1 to {MAX_PARAMETERS} parameters, not {len(given)}")

@@ -25,7 +25,7 @@ class Gaussian:
     def __init__(
         self, names: Iterable[str] = (), mean: ArrayLike = (), covariance: ArrayLike = ()
     ) -> None:
-        listed = names if isinstance(names, str) else tuple(names)
+        listed = names if isinstance(names, str | set | frozenset) else tuple(names)
         self._names = Parameters(listed).names if listed else ()
         size = len(self._names)
         self._mean = self._checked(mean, "mean", (size,))

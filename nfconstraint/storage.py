@@ -11,12 +11,19 @@ from pydantic_core import from_json
 from safetensors import SafetensorError, safe_open
 
 from nfconstraint.arrays import Floats
-from nfconstraint.document import FORMAT_VERSION, About, Document, Parameter, Probe, RecordedPrior
+from nfconstraint.document import (
+    FORMAT_VERSION,
+    About,
+    Document,
+    Probe,
+    RecordedPrior,
+    as_parameters,
+    described,
+)
 from nfconstraint.errors import FormatError, InputError
 from nfconstraint.files import PathLike, atomic_path
 from nfconstraint.layers.base import require
 from nfconstraint.model import Model
-from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Prior
 
 METADATA_KEY = "nfconstraint"
@@ -27,22 +34,12 @@ PROBE_TOLERANCE = 1e-6
 
 
 def write(model: Model, path: PathLike) -> None:
-    parameters, tensors = model.parameters, _tensors(model)
-    points = _probe_points(model)
+    tensors, points = _tensors(model), _probe_points(model)
     document = Document(
         **model.about.model_dump(),
         format="nfconstraint",
         version=FORMAT_VERSION,
-        parameters=tuple(
-            Parameter(name=name, lower=_finite(lower), upper=_finite(upper), periodic=periodic)
-            for name, lower, upper, periodic in zip(
-                parameters.names,
-                parameters.lower,
-                parameters.upper,
-                parameters.is_periodic.tolist(),
-                strict=True,
-            )
-        ),
+        parameters=described(model.parameters),
         architecture=model.architecture,
         mode=model.mode.tolist(),
         prior=RecordedPrior(names=model.prior.names) if model.prior else None,
@@ -125,13 +122,9 @@ def _model(document: Document, tensors: dict[str, Floats]) -> Model:
     covariance, prior = take("covariance"), None
     if document.prior:
         prior = Prior(document.prior.names, take("prior_mean"), take("prior_covariance"))
-    listed = document.parameters
-    lower: list[Any] = [parameter.lower for parameter in listed]
-    upper: list[Any] = [parameter.upper for parameter in listed]
-    periodic = [parameter.name for parameter in listed if parameter.periodic]
     defining = Document.model_fields.keys() - About.model_fields.keys()
     return Model(
-        parameters=Parameters([parameter.name for parameter in listed], lower, upper, periodic),
+        parameters=as_parameters(document.parameters),
         architecture=document.architecture,
         weights=weights,
         mode=np.array(document.mode),
@@ -146,10 +139,6 @@ def _tensors(model: Model) -> dict[str, Floats]:
     if model.prior:
         tensors |= {"prior_mean": model.prior.mean, "prior_covariance": model.prior.covariance}
     return tensors
-
-
-def _finite(bound: float) -> float | None:
-    return float(bound) if np.isfinite(bound) else None
 
 
 def _checksum(model: Model, tensors: dict[str, Floats]) -> str:

@@ -325,6 +325,22 @@ def test_minuit_keeps_the_limits_of_both_terms():
         fit.fixto("flux_0", -1).migrad()
 
 
+@pytest.mark.parametrize("route", ["start", "assigned first", "fixed first"])
+def test_a_value_fixed_beyond_a_bound_is_refused_and_not_moved_to_it(route):
+    constraint = gaussian(bounded=True)
+    fit = Minuit(constraint, **constraint.start | ({"flux_0": -1} if route == "start" else {}))
+    fit.fixed["flux_0"] = route == "fixed first"
+    if route != "start":
+        fit.values["flux_0"] = -1
+    fit.fixed["flux_0"] = True
+    with pytest.raises(InputError, match="'flux_0' is fixed at -1"):
+        fit.migrad()
+    fit.fixed["flux_0"] = False  # as a mere start, it does no harm
+    assert fit.migrad().valid
+    fit.fixed["flux_0"] = True
+    assert fit.migrad().fixto("flux_0", 0.5).migrad().values["flux_0"] == 0.5
+
+
 @pytest.mark.parametrize("route", ["sum", "minuit"])
 def test_the_users_own_limits_can_be_widened(route):
     constraint, cost = gaussian(bounded=True), far_with(PUSHED_TO_THE_BOUND)

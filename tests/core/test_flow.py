@@ -11,7 +11,7 @@ from iminuit import Minuit
 from models import KINDS, random_flow
 
 import nfconstraint
-from nfconstraint import Flow, InputError
+from nfconstraint import Flow, InputError, Prior
 from nfconstraint.parameters import Parameters
 
 
@@ -179,3 +179,14 @@ def test_the_largest_floats_can_be_bounds():
 def test_notes_that_json_cannot_hold(value):
     with pytest.raises(InputError, match="metadata 'note'"):
         random_flow().with_metadata({"note": value})
+
+
+def test_names_without_an_order_and_masked_values_are_refused():
+    with pytest.raises(InputError, match="a set has no order"):
+        Flow.from_gaussian([1, 2], np.eye(2), {"a", "b"})
+    with pytest.raises(InputError, match="a set has no order"):
+        Prior({"a", "b"}, [1, 2], np.eye(2))
+    flow = Flow.from_gaussian([1, 2], np.eye(2), ["a", "b"])
+    with pytest.raises(InputError, match="masked values"):
+        flow.log_prob(np.ma.array([1, 2], mask=[0, 1]))
+    assert flow.log_prob(np.ma.array([1, 2])) == pytest.approx(-np.log(2 * np.pi))
