@@ -5,9 +5,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from nfconstraint.document import Parameter
+from nfconstraint.document import Parameter, as_parameters, described
 from nfconstraint.layers.base import MAX_PARAMETERS
-from nfconstraint.parameters import Parameters
 from nfconstraint.training.likelihood import Likelihood
 from nfconstraint.training.rows import Rows, Stage, final
 
@@ -47,19 +46,8 @@ class Manifest(Header):
 
     @classmethod
     def first(cls, likelihood: Likelihood, settings: Settings) -> "Manifest":
-        given = likelihood.parameters
-        parameters = [
-            Parameter(
-                name=name,
-                lower=None if lower == -float("inf") else lower,
-                upper=None if upper == float("inf") else upper,
-                periodic=name in given.periodic,
-            )
-            for name, lower, upper in zip(given.names, given.lower, given.upper, strict=True)
-        ]
-        return cls(
-            parameters=tuple(parameters), gradients=likelihood.has_gradient, settings=settings
-        )
+        parameters = described(likelihood.parameters)
+        return cls(parameters=parameters, gradients=likelihood.has_gradient, settings=settings)
 
     def following(self, settings: Settings, finished: bool) -> "Manifest":
         """Of the next fit. `finished` says whether the present one got to its end."""
@@ -82,7 +70,4 @@ class Manifest(Header):
 
     def likelihood(self) -> Likelihood:
         """The run's likelihood as far as the folder knows it, without a function to call."""
-        columns = ([getattr(p, key) for p in self.parameters] for key in ("name", "lower", "upper"))
-        names, lower, upper = columns
-        periodic = [p.name for p in self.parameters if p.periodic]
-        return Likelihood.absent(Parameters(names, lower, upper, periodic), self.gradients, False)
+        return Likelihood.absent(as_parameters(self.parameters), self.gradients, False)
