@@ -91,13 +91,17 @@ def compare(name, folder, seconds):
             peer_runs[label] = equal, run_peer(problem, peer, LONGER * row.calls, seconds)[0]
 
     print(f"\n## {name}")
-    tables.fidelity(our_runs, peer_runs, scored(problem, "gaussian", gaussian, 0))
+    gaussian_run = scored(problem, "gaussian", gaussian, 0)
+    tables.fidelity(our_runs, peer_runs, gaussian_run)
     interfaces = {
         "`NFConstraint` and `Flow`": ours.directly(flow),
         "JAX adapter": ours.through_jax(flow, np.float64),
     }
     others = {"JAX adapter, float32": ours.through_jax(flow, np.float32), "Gaussian": gaussian}
-    tables.speed(interfaces, densities, others, ours.directly(flow).draws(0))
+    ress = dict.fromkeys(interfaces | others, our_runs["nfconstraint"]["ress"])
+    ress |= {label: equal["ress"] for label, (equal, _) in peer_runs.items()}
+    ress["Gaussian"] = gaussian_run["ress"]
+    tables.speed(interfaces, densities, others, ours.directly(flow).draws(0), ress)
 
 
 if __name__ == "__main__":

@@ -41,8 +41,10 @@ def directly(flow):
 
 
 def through_jax(flow, dtype):
-    log_prob = jax_adapter.log_prob(flow, float32=dtype == np.float32)
-    return compiled(log_prob, len(flow.names), dtype)
+    single = dtype == np.float32
+    sample = jax_adapter.sampler(flow, float32=single)
+    density = compiled(jax_adapter.log_prob(flow, float32=single), len(flow.names), dtype)
+    return density._replace(draws=lambda seed: np.asarray(sample(jax.random.key(seed), CHUNK)))
 
 
 def gaussian(problem):

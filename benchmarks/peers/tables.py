@@ -59,27 +59,25 @@ def microseconds(densities, points):
             (lambda: [density.value(x) for x in points[:POINTS]], POINTS),
             (lambda: [density.value_and_gradient(x) for x in points[:POINTS]], POINTS),
             (lambda: density.batch(points), CHUNK),
-            (lambda: density.draws(0), CHUNK if density.draws else None),
+            (lambda: density.draws(0), CHUNK),
         ]
 
     def once(density):
         timer = {"timer": time.process_time, "number": 1}
-        return [
-            1e6 * timeit.timeit(job, **timer) / items if items else np.inf
-            for job, items in jobs(density)
-        ]
+        return [1e6 * timeit.timeit(job, **timer) / items for job, items in jobs(density)]
 
     rounds = [[once(density) for density in densities.values()] for _ in range(1 + ROUNDS)]
     return dict(zip(densities, np.min(rounds, axis=0), strict=True))
 
 
-def speed(ours, peers, others, points):
-    """Each is a `Density` by name. The lead compares the fastest of `ours` and of `peers`."""
-    times = microseconds(ours | others | peers, points)
+def speed(ours, peers, others, points, ress):
+    """Each is a `Density` by name. The lead compares the fastest of `ours` and of `peers`.
+
+    An effective draw takes 1/rESS draws. `ress` gives that for each name.
+    """
+    measured = microseconds(ours | others | peers, points)
+    times = {name: [*row, row[-1] / ress[name]] for name, row in measured.items()}
     our_best, their_best = (np.min([times[n] for n in side], axis=0) for side in (ours, peers))
     times["Fastest peer's time over ours"] = their_best / our_best
-    header = ["µs each", "One value", "With gradient", "Value in a batch", "Draw"]
-    show(
-        header,
-        [[name, *(figure(x) if x < np.inf else "" for x in row)] for name, row in times.items()],
-    )
+    header = ["µs each", "One value", "With gradient", "Value in a batch", "Draw", "Effective draw"]
+    show(header, [[name, *map(figure, row)] for name, row in times.items()])

@@ -47,9 +47,11 @@ def paper_model(flow, nonlinear=10):
 def draws(flow):
     paper, sampler, key = paper_model(flow), jax_adapter.sampler(flow), jax.random.key(0)
     rng, factor = np.random.default_rng(0), np.linalg.cholesky(flow.covariance).T
+    single = jax_adapter.sampler(flow, float32=True)
     contenders = {
         "`flow.sample`": lambda: flow.sample(DRAWS, seed=0),
         "JAX sampler": lambda: sampler(key, DRAWS).block_until_ready(),
+        "JAX sampler in float32": lambda: single(key, DRAWS).block_until_ready(),
         "a plain NumPy Gaussian": lambda: (
             flow.mode + rng.standard_normal((DRAWS, len(factor))) @ factor
         ),
