@@ -55,7 +55,8 @@ class Fit(Minuit):
         # The limits come afterwards, when the start values have been noted.
         objective._parameters = dict.fromkeys(objective._parameters)
         super().__init__(objective, *args, **options)
-        self._objective, objective.fit, self._values = objective, self, _Values(self)
+        self._objective, objective.fit = objective, self
+        self._values = _Values(self)  # type: ignore[misc]  # the slot is Minuit's
         # Minuit's `name` may have renamed them.
         named = dict(zip(limits, self.parameters, strict=True))
         for name, pair in limits.items():
