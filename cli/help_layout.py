@@ -17,7 +17,7 @@ class Command(TyperCommand):
         parameters: list[Any] = self.get_params(ctx)
         for parameter in parameters:
             if parameter.param_type_name == "argument":
-                sections["Arguments"].append((parameter.metavar, parameter.help))
+                sections["Arguments"].append((parameter.metavar, parameter.help or ""))
                 continue
             name, text = parameter.get_help_record(ctx)
             heading = getattr(parameter, "rich_help_panel", None) or "Options"

@@ -37,8 +37,9 @@ def parameter_checks(flow: Flow, pair: Pair, ranking: list[int], source: Evidenc
     if len(flow.names) > 1:
         curved = ranking[:CURVED]
         sizes = {f"the distance of {pair.labels[i]} from its mean": flow.names[i] for i in curved}
-        extended = clipped.extended(lambda sample: abs(sample.standardised(curved)), list(sizes))
-        checks.append(judge("Correlations", source, Correlations(extended), CORRELATION))
+        # It replaces the other copy of the samples, which may be large.
+        clipped = clipped.extended(lambda sample: abs(sample.standardised(curved)), list(sizes))
+        checks.append(judge("Correlations", source, Correlations(clipped), CORRELATION))
         names |= sizes
     return [replace(c, parameters=tuple(map(names.__getitem__, c.parameters))) for c in checks]
 

@@ -20,8 +20,10 @@ SIDE = 12
 CALLS_PER_PARAMETER = 2 * (2 * SIDE + 3)
 REACH = 5.3
 """A curve ends where the model's √Δχ² is this."""
-COARSE, NEAR = np.array([0.0, 1.0, 2.5, 4.5, 6.0, 8.0, 12.0, 18.0, 27.0, 40.0]), 6
+COARSE, NEAR = np.array([0.0, 1.0, 2.5, 4.5, 6.0, 8.0, 12.0, 18.0, 27.0, 40.0]), 4
 """The distances in σ at which to look for that height, and how many are tried first."""
+HIGHEST = 1e3
+"""The √Δχ² that stands for zero density, and for a distance that was not tried."""
 JUDGED_SIGMAS, TOLERANCE = 3.0, 0.4
 TOP = (JUDGED_SIGMAS + 1) ** 2
 """A higher Δχ² is judged as this."""
@@ -137,22 +139,7 @@ def _height(chi2: float) -> str:
 
 def _curve(flow: Flow, i: int, sigma: float, spread: float, own: Path, plain: Path) -> Curve:
     """Along the flow's path `own` and the Gaussian's `plain`. `spread` is the unit of `COARSE`."""
-    centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
-    half = parameters.period[i] / 2
-    room = (half, half) if half else (centre - flow.lower[i], flow.upper[i] - centre)
-    signs = np.array([[-1.0], [1.0]])
-    distances = np.minimum(spread * COARSE, np.array(room)[:, None])
-    inside = partial(np.clip, min=parameters.limits[0][i], max=parameters.limits[1][i])
-    # Far points are slow to minimise, so a model of one mode gets them only if it needs them.
-    for count in (
-        (NEAR, len(COARSE)) if len(flow.model.architecture.components) == 1 else (len(COARSE),)
-    ):
-        costs = own(inside(centre + signs * distances[:, :count]).ravel())[1].reshape(2, -1)
-        heights = np.sqrt(np.clip(2 * (costs - top), 0, 1e6))
-        if ((heights[:, -1] > REACH) | (distances[:, count - 1] == room)).all():
-            break
-    ends = np.array([[_reach(*side)] for side in zip(distances, heights, strict=True)])
-    values = np.unique(inside(centre + signs * ends * np.linspace(0, 1, SIDE + 1)))
+    parameters, values = flow.model.parameters, _values(flow, i, spread, own)
     points, costs = own(values)
     chi2s = np.array([_chi2(costs), _chi2(plain(values)[1])])
     # A step past each of the model's bounds shows whether the likelihood ends there too.
@@ -161,6 +148,27 @@ def _curve(flow: Flow, i: int, sigma: float, spread: float, own: Path, plain: Pa
     points[[0, -1], i] += PAST_BOUND * sigma * np.array([-below, above])
     chi2s = np.pad(chi2s, [(0, 0), (below, above)], constant_values=np.inf)
     return Curve(flow.names[i], points[:, i], chi2s[0], chi2s[1], points, sigma)
+
+
+def _values(flow: Flow, i: int, spread: float, path: Path) -> Floats:
+    """Evenly spaced on each side of the best fit, up to `REACH` or to the parameter's bound."""
+    centre, top, parameters = flow.mode[i], -flow.log_prob(flow.mode), flow.model.parameters
+    half = parameters.period[i] / 2
+    room = np.array((half, half) if half else (centre - flow.lower[i], flow.upper[i] - centre))
+    signs, steps = np.array([[-1.0], [1.0]]), np.arange(len(COARSE))
+    distances = np.minimum(spread * COARSE, room[:, None])
+    inside = partial(np.clip, min=parameters.limits[0][i], max=parameters.limits[1][i])
+    # Far points are slow to minimise, so a model of one mode goes only as far as each side needs.
+    last = NEAR - 1 if len(flow.model.architecture.components) == 1 else steps[-1]
+    heights, wanted = np.full(distances.shape, HIGHEST), np.tile(steps <= last, (2, 1))
+    while wanted.any():
+        costs = path(inside(centre + signs * distances)[wanted])[1]
+        heights[wanted] = np.sqrt(np.clip(2 * (costs - top), 0, HIGHEST**2))
+        short = (heights[:, last] <= REACH) & (distances[:, last] < room)
+        last += 1
+        wanted = short[:, None] & (steps == last)
+    ends = np.array([[_reach(*side)] for side in zip(distances, heights, strict=True)])
+    return np.unique(inside(centre + signs * ends * np.linspace(0, 1, SIDE + 1)))
 
 
 def _reach(distances: Floats, heights: Floats) -> float:

@@ -48,8 +48,9 @@ class Reference:
         samples, share = gather(chain, [run.burn_in or 0 for run in chain.runs])
         if share < 1:
             notes.append(f"The chain was thinned to {100 * share:.2g}% of its distinct rows.")
-        columns = chain.parameters.positions(parameters.names)
-        samples = replace(samples, points=samples.points.take(columns, axis=1))
+        if chain.names != parameters.names:
+            columns = chain.parameters.positions(parameters.names)
+            samples = replace(samples, points=samples.points.take(columns, axis=1))
         centre = circular_mean(parameters, samples)
         samples = replace(samples, points=parameters.unwrapped(centre, samples.points))
 

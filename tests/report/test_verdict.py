@@ -20,7 +20,7 @@ from validating import (  # noqa: F401
 
 from nfconstraint import Flow, InputError, TrainingError
 from nfconstraint.report.comparison import MEAN, parameter_checks
-from nfconstraint.report.curves import Curve, _profile, curve_check
+from nfconstraint.report.curves import Curve, _profile, _values, curve_check
 from nfconstraint.report.judging import judge
 from nfconstraint.report.sample import Sample
 from nfconstraint.report.statistics import Correlations, Means, Pair, Shares, Widths
@@ -281,6 +281,15 @@ def test_scans_and_profiles_are_the_true_parabolas_and_reach_five_sigma():
     np.testing.assert_allclose(profile.flow, profile.values**2, atol=0.03)
     np.testing.assert_allclose(scan.likelihood, scan.values**2 * np.linalg.inv(COVARIANCE)[1, 1])
     assert min(*scan.flow[[0, -1]], *profile.flow[[0, -1]]) > 25
+
+
+def test_each_side_of_a_curve_ends_at_its_own_five_sigma_or_bound():
+    def path(values):  # ten times as wide above the best fit as below
+        return None, (values / np.where(values > 0, 5, 0.5)) ** 2 / 2 - flow.log_prob([0])
+
+    for upper, end in (None, 26.5), (7, 7):
+        flow = Flow.from_gaussian([0], [[1]], ["a"], upper=upper)
+        np.testing.assert_allclose(_values(flow, 0, 1.0, path)[[0, -1]], [-2.65, end])
 
 
 def test_a_profile_does_not_stop_on_the_saddle_where_a_valley_forks():
