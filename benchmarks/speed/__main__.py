@@ -8,15 +8,16 @@ from pathlib import Path
 
 import jax
 
-from speed.interfaces import interfaces, making
+from speed.interfaces import interfaces
+from speed.making import making
 from speed.models import SIZES
 from speed.targets import against_gaussian, against_paper
 
 TABLES = {
+    "making": making,
     "paper": against_paper,
     "gaussian": against_gaussian,
     "interfaces": interfaces,
-    "making": making,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -13,7 +13,6 @@ from nfconstraint.adapters import jax as jax_adapter
 from nfconstraint.adapters import onnx
 from nfconstraint.adapters.evaluator import evaluator
 from nfconstraint.adapters.throws import write_throws
-from nfconstraint.report import validate
 from nfconstraint.training import read_chain
 from speed import downstream, models
 from speed.timing import at_new_points, duration, figure, once, print_header, print_row, race
@@ -136,22 +135,3 @@ def interfaces(folder, sizes):
             pairs.append((case, Case(path, gaussian_folder)))
         for name, prepare in ROWS.items():
             print_row(name, *(cell(prepare, cases) for cases in pairs))
-
-
-def making(folder, sizes):
-    """Training and the report, beside the likelihood calls that they make."""
-    print_header("", "Parameters", "Calls", "Time", "Of that, in the likelihood")
-    for size in sizes:
-        likelihood = models.CountedLikelihood(size)
-        with tempfile.TemporaryDirectory() as scratch:
-            flow, page = nfconstraint.load(models.trained(folder, size)), Path(scratch, "a.html")
-            report = partial(validate, flow, likelihood.target, workers=0, seed=0, progress=False)
-            jobs = {
-                "`train`, with gradients": partial(models.fresh, likelihood.target, size),
-                "`validate`, and its page": lambda report=report, page=page: report().save(page),
-            }
-            for name, job in jobs.items():
-                likelihood.calls = likelihood.seconds = 0
-                seconds = once(job)
-                share = f"{likelihood.seconds / seconds:.0%}"
-                print_row(name, str(size), f"{likelihood.calls:,}", duration(seconds), share)

@@ -41,8 +41,12 @@ def fresh(likelihood, size):
     return train(likelihood, max_calls=SIZES[size][1], workers=0, seed=SEED, progress=False)
 
 
+def path(folder, size):
+    return folder / f"{size}.nfm"
+
+
 def trained(folder, size):
     """The path of the model, which is trained unless the folder holds it."""
-    if not (path := folder / f"{size}.nfm").exists():
-        fresh(CountedLikelihood(size).target, size).save(path)
-    return path
+    if not (file := path(folder, size)).exists():
+        fresh(CountedLikelihood(size).target, size).save(file)
+    return file
