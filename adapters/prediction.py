@@ -158,9 +158,6 @@ def checked_bins(result: Any, what: str, rows: int | None, shape: tuple[int, ...
     """Predictions along a first axis. `rows` is None for a function that returns just one."""
     if result is None:
         raise InputError(f"{what} is None, where bins were expected")
-    # A masked bin has no value, and conversion would uncover whatever lies under the mask.
-    if np.ma.is_masked(result):
-        raise InputError(f"{what} has masked bins")
     found = as_floats(result, what)
     if np.isinf(found).any():
         raise InputError(f"infinity in {what} at index {np.argwhere(np.isinf(found))[0].tolist()}")
