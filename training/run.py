@@ -158,7 +158,8 @@ class Run:
 
     def _trained(self, survey: Survey) -> Fitting:
         workers, folder = self._workers, self._folder
-        family = self._method.family(survey.peaks, survey.nonlinear)
+        gradients = workers.likelihood.has_gradient
+        family = self._method.family(survey.peaks, survey.nonlinear, gradients)
         self._display.stage("Training")
         earlier = self._stored(Stage.TRAINING)
         if self._count(Stage.TRAINING):
@@ -168,7 +169,6 @@ class Run:
             earlier = iter([first])
         state = self._own_state()
         calls = int(state["run.calls"]) if state else calls
-        gradients = workers.likelihood.has_gradient
         fitting = self._method.fitting(family, calls, gradients, self._rng, self._device)
         if state:
             fitting.restore(state)

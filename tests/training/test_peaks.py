@@ -10,6 +10,7 @@ from nfconstraint.training import Target
 from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.search.blocks import nonlinear_block
 from nfconstraint.training.search.peaks import all_peaks, first_peak
+from nfconstraint.training.search.survey import Survey
 
 
 def find(nll, start, budget=50_000, **options):
@@ -178,3 +179,41 @@ def test_skew_alone_needs_neither_a_wall_nor_the_block():
     assert sorted(peak.fading) == list(range(1, 90))
     assert 90 in nonlinear
     assert not set(nonlinear) & set(range(1, 90))
+
+
+def survey_with_gradients(nll, size=40):
+    """The gradient comes from a complex step, which is exact."""
+    target = Target(
+        nll=nll,
+        gradient=lambda x: nll(x + 1e-20j * np.eye(size)).imag / 1e-20,
+        names=[f"p{i}" for i in range(size)],
+        start=np.full(size, 0.1),
+    )
+    workers = Workers(target.likelihood, 0, 50_000, lambda _: None)
+    return Survey.make(target, workers, np.random.default_rng(1))
+
+
+def squares(x):
+    return (x**2).sum(axis=-1) / 2
+
+
+@pytest.mark.parametrize(
+    ("nll", "needed"),
+    [
+        (squares, []),
+        (lambda x: squares(x) + (x[..., 9] - x[..., 4] ** 2) ** 2, [4]),
+        # No scan of one parameter shows the next three.
+        (lambda x: squares(x) + 0.3 * np.tanh(x[..., 3] * x[..., 5] * x[..., 8]), [3, 5, 8]),
+        (lambda x: 35 * np.log(1 + squares(x) / 15), range(40)),
+        (lambda x: squares(x) + (x[..., 6] / 4) ** 8, [6]),
+    ],
+    ids=["gaussian", "valley", "product", "student", "short tails"],
+)
+def test_gradients_leave_only_gaussian_parameters_out_of_a_small_block(nll, needed):
+    assert sorted(survey_with_gradients(nll).nonlinear) == list(needed)
+
+
+def test_a_peak_is_found_along_a_parameter_that_needs_no_block():
+    found = survey_with_gradients(lambda x: squares(x) - np.log(1 + np.exp(12 * x[..., 33] - 73)))
+    assert [round(peak.point[33]) for peak in found.peaks] == [0, 12]
+    assert len(found.nonlinear) == 40

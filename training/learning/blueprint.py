@@ -33,14 +33,25 @@ LONG_BLOCK = 12
 DECAYED = ("hidden", "output", "mixing", "spread", "rotation")
 """Variables with these names are pulled towards zero."""
 DAMPED = ("output", "spread", "rotation")
+"""Those of them that start at zero, and so can grow again after a stronger pull."""
 PER_COORDINATE = ("bend", "bends", "curve", "offset", "scale")
+"""These shape one coordinate each, and move at the full rate in a model of any size."""
 
 
 class Blueprint:
-    """The first `nonlinear` coordinates form the autoregressive block; the rest follow it."""
+    """The first `nonlinear` coordinates form the autoregressive block; the rest follow it.
+
+    A `lean` one has fewer hidden units, which are the dearest part, and all the bends.
+    """
 
     def __init__(
-        self, centre: Floats, covariance: Floats, nonlinear: int, walls: int, mismatch: float
+        self,
+        centre: Floats,
+        covariance: Floats,
+        nonlinear: int,
+        walls: int,
+        mismatch: float,
+        lean: bool,
     ) -> None:
         size = len(centre)
         self.size, self.nonlinear = size, nonlinear
@@ -52,13 +63,13 @@ class Blueprint:
         self._slack = 0.0
         if self.linear and (mismatch > HARMLESS_MISMATCH or self.linear <= 30):
             self._slack = min(20 * math.sqrt(max(mismatch, 0.02)) / size, self.linear**-0.5)
-        units = int(np.clip(6 * nonlinear, 48, 384))
+        units = int(np.clip((4 if lean else 6) * nonlinear, 48, 384))
         self._block = Autoregressive(
             size=nonlinear,
-            bends=4 if walls or not self.linear else 2,
+            bends=4 if walls or lean or not self.linear else 2,
             degrees=tuple(u * max(nonlinear - 1, 1) // units for u in range(units)),
         )
-        self._coupling_units = int(np.clip(3 * nonlinear, 24, 192))
+        self._coupling_units = int(np.clip((1 if lean else 3) * nonlinear, 24, 192))
         self._coupling_rank = min(self.linear, max(16, nonlinear))
         self._shear_units = round(6 * math.sqrt(size))
         self._shear_rank = min(self.linear // 2, round(2.4 * math.sqrt(self.linear)))

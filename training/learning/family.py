@@ -10,7 +10,7 @@ from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Prior
 from nfconstraint.training.learning.blueprint import Blueprint
 from nfconstraint.training.learning.hybrid import Hybrid, HybridBlueprint
-from nfconstraint.training.search.blocks import walled
+from nfconstraint.training.search.blocks import SMALL, SMALL_WITH_GRADIENTS, walled
 from nfconstraint.training.search.curvature import Peak
 
 MAX_ANGLES = 6
@@ -21,7 +21,7 @@ class Family:
 
     The optimiser works in units of the highest peak's errors, measured from that peak, so that
     single precision is enough whatever the user's units are. With `hybrid`, the components have the
-    paper's architecture, which has no walls.
+    paper's architecture, which has no walls. `gradients` says whether it will be fitted to them.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Family:
         peaks: list[Peak],
         nonlinear: list[int],
         hybrid: Hybrid | None = None,
+        gradients: bool = False,
     ) -> None:
         if len(parameters.periodic) > MAX_ANGLES:
             raise InputError(f"at most {MAX_ANGLES} parameters can be periodic")
@@ -43,6 +44,8 @@ class Family:
         )
         self._orders, self._walls = [], []
         self.blueprints: list[Blueprint | HybridBlueprint] = []
+        # At these sizes, gradients have shown that whatever is left out of the block is Gaussian.
+        vetted = gradients and SMALL < len(parameters) <= SMALL_WITH_GRADIENTS
         for peak in peaks:
             walls = walled(parameters, peak)
             block = list(dict.fromkeys(walls + nonlinear)) or [0]
@@ -51,12 +54,13 @@ class Family:
             covariance = (covariance / np.outer(self.unit, self.unit))[np.ix_(order, order)]
             start = self.to_working(point)[order], covariance, len(block)
             ends = [] if hybrid else [self._wall(peak, i) for i in walls]
+            lean = vetted and len(block) < len(order)
             self._orders.append(tuple(order))
             self._walls.append(np.reshape(ends, (-1, 2)))
             self.blueprints.append(
                 HybridBlueprint(hybrid, *start)
                 if hybrid
-                else Blueprint(*start, len(walls), peak.mismatch)
+                else Blueprint(*start, len(walls), peak.mismatch, lean)
             )
 
     def _gaussian(self, peak: Peak, prior: Prior | None) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Which parameters get the flexible part of the model, and in what order."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +12,19 @@ from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.search.probing import room
 
 SMALL, SMALL_WITH_GRADIENTS = 20, 80
-"""Up to this many parameters, all are treated as non-linear."""
+"""Up to this many parameters, the calls can train a block that holds them all."""
 MAX_NONLINEAR = 128
-SCAN_SIGMAS = 2.5
+SCAN_SIGMAS, TAIL_SIGMAS = 2.5, 5.0
 # A scan that misses SCAN_SIGMAS by less than this is straightened well enough by a bend alone.
 NEARLY_GAUSSIAN = 0.1
 WALL_REACH = 3.0
 # With gradients, what a pull of 1σ on the others counts for, and what its own miss does.
 PULL, OWN_MISS = 1.2, 0.04
+SLOPE_TRIALS = 64
+# A parameter whose slope is typically this close to the Gaussian's, per σ, needs no block.
+STEADY_SLOPE = 0.025
+# Leaving a smaller share of the parameters out of the block would save no time.
+WORTH_LEAVING_OUT = 0.25
 
 
 def walled(parameters: Parameters, peak: Peak) -> list[int]:
@@ -33,7 +39,7 @@ def with_fading(workers: Workers, peak: Peak) -> Peak:
     """Note the parameters whose likelihood dies away before their bounds, and needs no wall."""
     parameters = workers.parameters
     near = np.array([i for i in walled(parameters, peak) if not parameters.is_periodic[i]], int)
-    if len(peak.point) <= all_nonlinear_up_to(workers) or not len(near):
+    if is_small(workers) or not len(near):
         return peak
     lines, reach = _scan_lines(parameters, peak, near, [], 2 * WALL_REACH)
     rise = workers.cost(peak.point + reach[:, None] * lines) - peak.cost
@@ -41,8 +47,10 @@ def with_fading(workers: Workers, peak: Peak) -> Peak:
     return replace(peak, fading=tuple(near[fading].tolist()))
 
 
-def all_nonlinear_up_to(workers: Workers) -> int:
-    return SMALL_WITH_GRADIENTS if workers.likelihood.has_gradient else SMALL
+def is_small(workers: Workers) -> bool:
+    """Whether every parameter counts as non-linear until it is shown not to be."""
+    most = SMALL_WITH_GRADIENTS if workers.likelihood.has_gradient else SMALL
+    return len(workers.parameters) <= most
 
 
 def nonlinear_block(
@@ -54,7 +62,7 @@ def nonlinear_block(
     first, and the others are scanned again with those held still.
     """
     size = len(peak.point)
-    keep_all = given is not None or size <= all_nonlinear_up_to(workers)
+    keep_all = given is not None or is_small(workers)
     suspects = np.arange(size) if given is None else np.unique(np.array(given, int))
     squeezing = _squeezing(workers, peak, rng) if size <= SMALL else np.zeros(size)
     chosen: list[int] = []
@@ -64,6 +72,8 @@ def nonlinear_block(
         suspects, scores = suspects[ranked], scores[ranked]
         odd = scores > NEARLY_GAUSSIAN
         if not odd.any():
+            if given is None and keep_all and size > SMALL:
+                suspects = _not_gaussian(workers, peak, suspects, rng)
             chosen += suspects.tolist() if keep_all else []
             break
         worst = scores >= (0.99 if size <= SMALL else 0.6) * scores[0]
@@ -75,6 +85,47 @@ def nonlinear_block(
     looseness = peak.sigma / peak.conditional_sigma
     degenerate = np.flatnonzero(looseness > 2 * np.median(looseness)).tolist() if chosen else []
     return list(dict.fromkeys(chosen + degenerate))[:MAX_NONLINEAR]
+
+
+def _not_gaussian(
+    workers: Workers, peak: Peak, suspects: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Those of the `suspects`, which have passed their scans, that need the block after all."""
+    size = len(peak.point)
+    plain = suspects[~np.isin(suspects, walled(workers.parameters, peak))]
+    for passes in (partial(_has_steady_slope, rng=rng), _has_plain_tails):
+        with workers.exploring(), np.errstate(invalid="ignore"):
+            plain = plain[passes(workers, peak, plain)] if len(plain) else plain
+    worthwhile = len(plain) >= WORTH_LEAVING_OUT * size
+    return suspects[~np.isin(suspects, plain)] if worthwhile else suspects
+
+
+def _has_steady_slope(
+    workers: Workers, peak: Peak, moved: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Whether each one's slope changes as the Gaussian's does when they all move at once.
+
+    The moves start around the peak, and so show the products that a scan through it misses.
+    """
+    size, precision = len(peak.point), np.linalg.inv(peak.correlation)
+    starts = rng.standard_normal((SLOPE_TRIALS, size)) @ np.linalg.cholesky(peak.correlation).T / 2
+    ends, factor = starts.copy(), np.linalg.cholesky(precision[np.ix_(moved, moved)])
+    ends[:, moved] += rng.standard_normal((SLOPE_TRIALS, len(moved))) @ np.linalg.inv(factor)
+    points = (peak.point + np.vstack([starts, ends]) * peak.sigma).clip(*workers.parameters.limits)
+    found = workers.evaluate(points, gradients=True)
+    assert found.gradient is not None
+    excess = found.gradient * peak.sigma + (points - peak.point) / peak.sigma @ precision
+    excess[~np.isfinite(found.log_likelihood)] = np.nan
+    errors = abs(excess[SLOPE_TRIALS:] - excess[:SLOPE_TRIALS]) / np.sqrt(np.diag(precision))
+    return np.mean(errors[:, moved] < STEADY_SLOPE, axis=0) > 0.5
+
+
+def _has_plain_tails(workers: Workers, peak: Peak, along: np.ndarray) -> np.ndarray:
+    """Whether each one's two tails are Gaussian, apart from a skew, which its bend straightens."""
+    held = np.setdiff1d(np.arange(len(peak.point)), along).tolist()
+    lines, reach = _scan_lines(workers.parameters, peak, along, held, TAIL_SIGMAS)
+    misses = np.sqrt(2 * (workers.cost(peak.point + reach[:, None] * lines) - peak.cost)) - reach
+    return abs(misses.reshape(2, -1).mean(axis=0)) < NEARLY_GAUSSIAN
 
 
 def _lines(peak: Peak, along: np.ndarray, held: list[int]) -> Floats:

@@ -7,12 +7,16 @@ import numpy as np
 from nfconstraint.arrays import Floats
 from nfconstraint.training.calling.workers import Workers
 from nfconstraint.training.learning.buffer import Columns
-from nfconstraint.training.search.blocks import nonlinear_block, walled
+from nfconstraint.training.search.blocks import is_small, nonlinear_block, walled
 from nfconstraint.training.search.curvature import Peak
 from nfconstraint.training.search.peaks import all_peaks, first_peak, is_separate
 from nfconstraint.training.target import Target
 
 _PEAK_FIELDS = "point", "cost", "covariance", "mismatch"
+
+
+class KnownPeaks(Target):
+    """A target whose rows of `start` lead to every peak that matters, so no other is looked for."""
 
 
 class Survey(NamedTuple):
@@ -27,9 +31,13 @@ class Survey(NamedTuple):
         peak = first_peak(target, workers, rng)
         given = None if target.nonlinear is None else parameters.positions(target.nonlinear)
         nonlinear = nonlinear_block(workers, peak, given, rng)
-        suspects = list(dict.fromkeys(nonlinear + walled(parameters, peak)))
+        # A parameter that is Gaussian at this peak may still lead to another, and not be so there.
+        everything = list(range(len(parameters))) if given is None and is_small(workers) else []
+        suspects = list(dict.fromkeys(nonlinear + walled(parameters, peak) + everything))
         with workers.exploring():
-            return cls(all_peaks(target, workers, peak, suspects, rng), nonlinear, _hints(target))
+            searched = [] if isinstance(target, KnownPeaks) else suspects
+            peaks = all_peaks(target, workers, peak, searched, rng)
+        return cls(peaks, suspects if everything and len(peaks) > 1 else nonlinear, _hints(target))
 
     def is_of(self, target: Target) -> bool:
         """Whether its hints are the same. A fit that was made again differs by rounding."""
