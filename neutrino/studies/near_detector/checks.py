@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from nfconstraint.arrays import Floats
 from nfconstraint.neutrino.comparison.three_ways import FLOW, GAUSSIAN, Comparison
@@ -60,7 +61,7 @@ def effective(chain: MarkovChain) -> Check:
 
 def widths(predictions: list[Bands]) -> Check:
     def error(sample: Sample) -> Floats:
-        return np.sqrt((sample.weights @ sample.standardised**4 - 1) / 4)
+        return np.sqrt((stats.kurtosis(sample.points, fisher=False) - 1) / 4)
 
     name = "Flux-band width against the chain, worst bin"
     return _worst_bin(name, predictions, lambda sample: sample.std, error, MAX_WIDTH, "{:.2%}")
