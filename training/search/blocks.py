@@ -21,10 +21,10 @@ WALL_REACH = 3.0
 # With gradients, what a pull of 1σ on the others counts for, and what its own miss does.
 PULL, OWN_MISS = 1.2, 0.04
 SLOPE_TRIALS = 64
-# A parameter whose slope is typically this close to the Gaussian's, per σ, needs no block.
-STEADY_SLOPE = 0.025
-# Leaving a smaller share of the parameters out of the block would save no time.
-WORTH_LEAVING_OUT = 0.25
+# The most that the squared slope errors, per σ, of all the parameters left out may add up to.
+SLOPE_BUDGET = 0.003
+# Leaving a smaller share of the parameters out of the block would save little time.
+WORTH_LEAVING_OUT = 1 / 3
 
 
 def walled(parameters: Parameters, peak: Peak) -> list[int]:
@@ -91,19 +91,18 @@ def _not_gaussian(
     workers: Workers, peak: Peak, suspects: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Those of the `suspects`, which have passed their scans, that need the block after all."""
-    size = len(peak.point)
+    fewest = WORTH_LEAVING_OUT * len(peak.point)
     plain = suspects[~np.isin(suspects, walled(workers.parameters, peak))]
-    for passes in (partial(_has_steady_slope, rng=rng), _has_plain_tails):
+    for passing in (_with_plain_tails, partial(_with_steady_slopes, rng=rng)):
         with workers.exploring(), np.errstate(invalid="ignore"):
-            plain = plain[passes(workers, peak, plain)] if len(plain) else plain
-    worthwhile = len(plain) >= WORTH_LEAVING_OUT * size
-    return suspects[~np.isin(suspects, plain)] if worthwhile else suspects
+            plain = passing(workers, peak, plain) if len(plain) >= fewest else plain
+    return suspects[~np.isin(suspects, plain)] if len(plain) >= fewest else suspects
 
 
-def _has_steady_slope(
+def _with_steady_slopes(
     workers: Workers, peak: Peak, moved: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Whether each one's slope changes as the Gaussian's does when they all move at once.
+    """Those whose slopes change as the Gaussian's do when they all move at once.
 
     The moves start around the peak, and so show the products that a scan through it misses.
     """
@@ -115,17 +114,19 @@ def _has_steady_slope(
     found = workers.evaluate(points, gradients=True)
     assert found.gradient is not None
     excess = found.gradient * peak.sigma + (points - peak.point) / peak.sigma @ precision
-    excess[~np.isfinite(found.log_likelihood)] = np.nan
+    excess[~np.isfinite(found.log_likelihood)] = np.inf
     errors = abs(excess[SLOPE_TRIALS:] - excess[:SLOPE_TRIALS]) / np.sqrt(np.diag(precision))
-    return np.mean(errors[:, moved] < STEADY_SLOPE, axis=0) > 0.5
+    typical = np.median(np.fmin(errors[:, moved], 1.0), axis=0)
+    steadiest = np.argsort(typical, kind="stable")
+    return moved[steadiest][np.cumsum(typical[steadiest] ** 2) < SLOPE_BUDGET]
 
 
-def _has_plain_tails(workers: Workers, peak: Peak, along: np.ndarray) -> np.ndarray:
-    """Whether each one's two tails are Gaussian, apart from a skew, which its bend straightens."""
+def _with_plain_tails(workers: Workers, peak: Peak, along: np.ndarray) -> np.ndarray:
+    """Those whose two tails are Gaussian, apart from a skew, which a bend straightens."""
     held = np.setdiff1d(np.arange(len(peak.point)), along).tolist()
     lines, reach = _scan_lines(workers.parameters, peak, along, held, TAIL_SIGMAS)
     misses = np.sqrt(2 * (workers.cost(peak.point + reach[:, None] * lines) - peak.cost)) - reach
-    return abs(misses.reshape(2, -1).mean(axis=0)) < NEARLY_GAUSSIAN
+    return along[abs(misses.reshape(2, -1).mean(axis=0)) < NEARLY_GAUSSIAN]
 
 
 def _lines(peak: Peak, along: np.ndarray, held: list[int]) -> Floats:
