@@ -14,6 +14,7 @@ from nfconstraint.reshape.part import split
 from nfconstraint.sampling import chunks
 
 PILOTS = 32
+OUTLIERS, OUTLIER_THROWS = 16, 8192
 TAIL_WIDTH, FAR_WIDTH = 1.5, 3.0
 
 
@@ -21,22 +22,27 @@ class Estimate(NamedTuple):
     parameters: Parameters
     cost: Cost
     starts: Floats
-    """Points from which a minimiser finds every mode."""
+    """Points from which a minimiser finds the modes."""
     covariance: Floats
-    """A rough one."""
+    """Roughly that of the result, to scale the minimiser's steps."""
     error: float = 0.0
     """The RMS error of the cost, as a Δχ²."""
     gradients: bool = True
     """Whether its gradients are precise enough to train on."""
     check_best_fit: Callable[[Floats], None] | None = None
     """Raises an error if the cost cannot be trusted around its minimum."""
+    search: bool = True
+    """Whether training should look for more modes than `starts` lead to."""
 
     @classmethod
     def over(cls, model: Model, kept: Sequence[int], cost: Cost, error: float) -> "Estimate":
-        """For a cost that lies where the model's own throws do."""
-        starts = np.vstack([model.mode[list(kept)], pilots(model, kept, seed=0)])
-        covariance = model.covariance[np.ix_(kept, kept)]
-        return cls(model.parameters.subset(kept), cost, starts, covariance, error)
+        """For a cost whose modes lie where the model's own throws do, so that none need be sought.
+
+        A blind search goes far into the tails, where each integral or minimum is slow to find.
+        """
+        starts = [model.mode[list(kept)], pilots(model, kept, seed=0), _outliers(model, kept)]
+        parameters, covariance = model.parameters.subset(kept), model.covariance[np.ix_(kept, kept)]
+        return cls(parameters, cost, np.vstack(starts), covariance, error, search=False)
 
 
 def throws(model: Model, count: int, rng: np.random.Generator) -> Floats:
@@ -44,11 +50,20 @@ def throws(model: Model, count: int, rng: np.random.Generator) -> Floats:
 
 
 def pilots(model: Model, kept: Sequence[int], seed: int, width: float = TAIL_WIDTH) -> Floats:
-    """Throws, and half as many from the tails, which every component shares equally."""
+    """Trial points: throws, and half as many from the tails of all the components alike."""
     rng, parts = np.random.default_rng(seed), split(model)
     wide = [part.draws(-(-PILOTS // (2 * len(parts))), rng, width) for part in parts]
     points = np.vstack([throws(model, PILOTS, rng), *wide])
     return np.clip(points, *model.parameters.limits)[:, kept]
+
+
+def _outliers(model: Model, kept: Sequence[int]) -> Floats:
+    """The throws that go furthest in any one parameter. A small, separate mode is among them."""
+    drawn = throws(model, OUTLIER_THROWS, np.random.default_rng(0))
+    pulls = model.parameters.separation(model.mode, drawn) / np.diag(model.covariance) ** 0.5
+    either_side = np.hstack([pulls[:, kept], -pulls[:, kept]])
+    furthest = either_side.argmax(axis=0)[np.argsort(-either_side.max(axis=0))[:OUTLIERS]]
+    return drawn[np.unique(furthest)][:, kept]
 
 
 def rms_difference(first: Floats, second: Floats) -> float:

@@ -1,4 +1,7 @@
-"""Where the other parameters go when some are given: the ground of profiles and marginals."""
+"""The best fit of the free parameters when the others are given.
+
+A profile is the cost there, and a marginal is an integral around it.
+"""
 
 from collections.abc import Sequence
 
@@ -21,7 +24,12 @@ ROWS = 512
 
 
 class Fibre:
-    """The minima of `cost` over the free parameters, searched for where `part` has its mass."""
+    """The minima of `cost` over the free parameters, searched for where `part` has its mass.
+
+    Each search starts from an anchor: the mean of `part`, or one of its wider draws. The anchor
+    follows the given values along `slope`, the linear regression of the free parameters on them.
+    `covariance` is what that regression leaves unexplained.
+    """
 
     def __init__(self, cost: Cost, part: Part, given: Sequence[int], draws: int = 0) -> None:
         """More `draws` than the least make `slope` and `covariance` more precise."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, special
 from scipy.stats import qmc
 
@@ -32,6 +33,8 @@ LADDER = ((32, 0.02), (128, 0.04), (512, 0.08), (2048, 0.16))
 GRADIENT_NOISE, FEW = 0.03, 20
 MOMENT_DRAWS = 512
 TOLERANCE = 1e-5
+# In σ. The minimiser leaves a position uncertain by a few times less.
+SAME_PLACE = 0.02
 SKEW_PAIRS = 8
 HESSIAN_STEP = 0.05
 # Where the cost is flat, a proposal is this much wider than the average conditional density.
@@ -55,6 +58,7 @@ def marginal_cost(model: Model, parts: Sequence[Part], kept: Sequence[int]) -> E
         return cost
 
     whiten = np.linalg.cholesky(model.covariance[np.ix_(kept, kept)])
+    # Each rung is tried with one proposal shape for all points, and with each point's own.
     tried: list[tuple[float, Cost, bool]] = []
     for nodes, enough in LADDER:
         for local in (False, True):
@@ -83,6 +87,8 @@ class _Proposal(NamedTuple):
 
     centre: Floats
     factor: Floats
+    inverse: Floats
+    """Of `factor`, which several proposals share."""
     drift: Floats
     bounds: Floats
 
@@ -94,7 +100,7 @@ class _Proposal(NamedTuple):
         return self.centre[:, None] + white @ self.factor.mT
 
     def log_prob(self, points: Floats) -> Floats:
-        white = (points - self.centre[:, None]) @ np.linalg.inv(self.factor).mT
+        white = (points - self.centre[:, None]) @ self.inverse.mT
         scales = np.linalg.diagonal(self.factor) * math.sqrt(2 * math.pi)
         return (
             -0.5 * np.square(white - self.drift[:, None]).sum(axis=-1)
@@ -154,23 +160,45 @@ class _Integral:
         return shared
 
     def _integrate(self, found: Minima, bases: list[Floats], local: bool) -> tuple[Floats, Floats]:
+        points, gradients, owners = self._distinct(found)
+        factor, slope = self._factor[None], self._fibre.slope[None]
+        if local:
+            factor, slope = self._curvature(points, gradients)
+        inverse, drift = np.linalg.inv(factor), self._drift(points, gradients, factor)
         proposals, slopes = [], []
-        for points, gradients in zip(found.points, found.gradients, strict=True):
-            factor, slope = self._factor[None], self._fibre.slope[None]
-            if local:
-                factor, slope = self._curvature(points, gradients)
-            proposals += self._proposals(points, gradients, factor)
-            slopes.append(slope)
+        for own in owners:
+            centre, shape = points[own][:, self._fibre.free], own if local else [0]
+            # One proposal fits the peak, and a wider one keeps the weights of the tails bounded.
+            for k in (1.0, 1 + 1.2 / math.sqrt(self._size)):
+                widened = factor[shape] * k, inverse[shape] / k, drift[own] / k
+                proposals.append(_Proposal(centre, *widened, self._bounds))
+            slopes.append(slope[shape])
         nodes = np.hstack([p.draw(base) for p, base in zip(proposals, bases, strict=True)])
         log_proposal = log_sum_exp(np.array([p.log_prob(nodes) for p in proposals]))
         values, gradients = self._at(found.points[0], nodes)
-        terms = np.concatenate([gradients[..., : self._given], self._idle(nodes, gradients)], -1)
+        terms = np.concatenate(
+            [gradients[..., : self._given], self._controls(nodes, gradients)], -1
+        )
         value, mean = _pooled(-values - log_proposal - math.log(len(bases[0])), terms)
         # Following the minimum as the given parameters move cancels most of the gradient's noise.
         depths = special.softmax(-found.values, axis=0)[..., None]
-        idle = mean[:, self._given :, None]
-        following = sum(d * (slope @ idle)[..., 0] for d, slope in zip(depths, slopes, strict=True))
+        controls = mean[:, self._given :, None]
+        following = sum(
+            d * (slope @ controls)[..., 0] for d, slope in zip(depths, slopes, strict=True)
+        )
         return value, mean[:, : self._given] + following
+
+    def _distinct(self, found: Minima) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """The distinct minima, their gradients, and which one each anchor reached at each point.
+
+        Most anchors reach the same one, and measuring its shape is the dearest step.
+        """
+        pulls = found.points[..., self._fibre.free] / np.linalg.norm(self._factor, axis=1)
+        first = np.array([(abs(pulls - own).max(axis=-1) < SAME_PLACE).argmax(0) for own in pulls])
+        count = first.shape[1]
+        chosen, owners = np.unique(first * count + np.arange(count), return_inverse=True)
+        at = np.divmod(chosen, count)
+        return found.points[at], found.gradients[at], owners.reshape(first.shape)
 
     def _at(self, points: Floats, nodes: Floats) -> tuple[Floats, Floats]:
         """The joint cost with the free parameters of each point at each of its nodes."""
@@ -189,8 +217,8 @@ class _Integral:
         slope = -change[..., : self._given].mT @ inverse @ self._factor.T
         return self._factor @ np.linalg.cholesky(inverse), slope
 
-    def _proposals(self, points: Floats, gradients: Floats, factor: Floats) -> list[_Proposal]:
-        """One that fits the peak, and a wider one that keeps the weights of the tails bounded."""
+    def _drift(self, points: Floats, gradients: Floats, factor: Floats) -> Floats:
+        """How far the mass lies from each minimum, in the white coordinates of `factor`."""
         free = self._fibre.free
         centre, slope = points[:, free], gradients[:, free]
         # Curved valleys put the mean well away from the minimum. The mean gradient says where.
@@ -200,19 +228,17 @@ class _Integral:
         skew = -(excess[:, None] @ factor)[:, 0]
         skew /= np.sqrt(1 + 2 * np.square(skew).mean(axis=1, keepdims=True))
         # Only a parameter that is pressed against its bound still has a slope at the minimum.
-        drift = skew - slope * np.linalg.diagonal(factor)
-        wide = 1 + 1.2 / math.sqrt(self._size)
-        return [_Proposal(centre, factor * k, drift / k, self._bounds) for k in (1.0, wide)]
+        return skew - slope * np.linalg.diagonal(factor)
 
-    def _idle(self, nodes: Floats, gradients: Floats) -> Floats:
-        """The free parameters' gradients, faded out at the bounds so that they average to zero."""
-        count, idle = self._bounds.shape[1], gradients[..., self._fibre.free]
+    def _controls(self, nodes: Floats, gradients: Floats) -> Floats:
+        """Control variates: the free gradients, faded out at the bounds so that they average 0."""
+        count, controls = self._bounds.shape[1], gradients[..., self._fibre.free]
         sigma = np.linalg.norm(self._factor[:count], axis=1)
         low = np.tanh((nodes[..., :count] - self._bounds[0]) / sigma)
         high = np.tanh((self._bounds[1] - nodes[..., :count]) / sigma)
         fading = ((1 - low**2) * high - (1 - high**2) * low) / sigma
-        idle[..., :count] = low * high * idle[..., :count] - fading
-        return idle
+        controls[..., :count] = low * high * controls[..., :count] - fading
+        return controls
 
 
 def _nodes(count: int, size: int, rng: np.random.Generator) -> Floats:

@@ -24,6 +24,8 @@ THROWS = 16_384
 # Chance alone gives two sets of throws a gap of 0.01 between their distribution functions.
 MAX_GAP = 0.04
 SAME_DEPTH = 0.2
+# A mode whose cost is this far above the best is beyond 6σ, where training ignores a peak too.
+NEGLIGIBLE = 18.0
 
 
 def refit(estimate: Estimate, what: str, min_ress: float) -> Model:
@@ -42,7 +44,8 @@ def refit(estimate: Estimate, what: str, min_ress: float) -> Model:
         # A poor model's own message gives advice about the arguments of `train`.
         reason = _shortfall(error.flow.validation, min_ress) if error.flow else error
         raise TrainingError(f"the {what} could not be refitted: {reason}") from None
-    if (worst := 2 * np.ptp(model.density.log_prob(modes) + depths)) > MAX_MODE_ERROR:
+    errors = (model.density.log_prob(modes) + depths)[depths < depths[0] + RELEVANT]
+    if (worst := 2 * np.ptp(errors)) > MAX_MODE_ERROR:
         raise TrainingError(
             f"the {what} has {len(modes)} modes, and the refit has one wrong by Δχ² = {worst:.2g}"
         )
@@ -68,9 +71,10 @@ def _trained(estimate: Estimate, modes: Floats, min_ress: float) -> Model:
     """A small budget usually does. If it gives a poor model, a larger one gets a try."""
     with needs_extra("train"):
         from nfconstraint.training import Target, train
+        from nfconstraint.training.search.survey import KnownPeaks
 
     parameters = estimate.parameters
-    target = Target(
+    target = (Target if estimate.search else KnownPeaks)(
         nll=estimate.cost if estimate.gradients else lambda points: estimate.cost(points)[0],
         gradient=estimate.gradients,
         vectorized=True,
@@ -115,7 +119,7 @@ def _modes(estimate: Estimate) -> tuple[Floats, Floats]:
     parameters, cost, starts, covariance, *_ = estimate
     found = minimise(cost, starts, parameters, range(len(parameters)), covariance, 1e-5)
     found = Minima(*(array[np.argsort(found.values)] for array in found))
-    missing, chosen = found.values < found.values[0] + RELEVANT, []
+    missing, chosen = found.values < found.values[0] + NEGLIGIBLE, []
     while missing.any():
         chosen.append(row := int(np.argmax(missing)))
         missing &= ~same_minimum(cost, parameters, found, row, SAME_DEPTH)

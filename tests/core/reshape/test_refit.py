@@ -10,10 +10,11 @@ from scipy import optimize, special, stats
 
 from nfconstraint import Flow, InputError, Prior, TrainingError, load
 from nfconstraint.assembly import assemble
-from nfconstraint.layers import Bend
+from nfconstraint.layers import Affine, Bend
 from nfconstraint.reshape import refit
-from nfconstraint.reshape.estimate import Estimate
+from nfconstraint.reshape.estimate import Estimate, pilots
 from nfconstraint.reshape.part import join, split
+from nfconstraint.reshape.sections import profile_cost
 from nfconstraint.training import Target, train
 
 # Each detector's efficiency is correlated with the other's only through the flux.
@@ -121,6 +122,29 @@ def test_a_condition_keeps_separate_modes_and_angles(kind):
     truth = flow.log_prob({"p0": 0.5, "p1": 0, "p2": 0, "p3": axis})
     assert result.periodic == flow.periodic
     assert_same_shape(result, axis[:, None], -truth)
+
+
+def test_a_refit_starts_in_a_mode_too_low_for_any_throw():
+    main, other = (
+        split(Flow.from_gaussian(mean, np.eye(3), list("abc")).model)[0]
+        for mean in ([0, 0, 0], [9, -12, 2])
+    )
+    model = assemble(main.parameters, *join([main, replace(other, log_share=-10.0)]))
+    modes, depths = refit._modes(profile_cost(model, [0, 1]))
+    assert modes == pytest.approx(np.array([[0, 0], [9, -12]]), abs=0.01)
+    assert depths[1] - depths[0] == pytest.approx(10, abs=1e-3)
+
+
+def test_a_refit_starts_in_a_small_mode_that_has_no_component_of_its_own():
+    # Two bends move the thousandth of a unit Gaussian that lies beyond 3.1 out to 23.
+    (part,) = split(Flow.from_gaussian([0], [[1.98**2]], ["x"]).model)
+    bends = [
+        (Bend(size=1), {"strength": np.r_[s], "centre": np.r_[c], "width": np.r_[0.01]})
+        for s, c in [(-0.98, 2.9 / 1.98), (0.98, 3.1)]
+    ]
+    back = Affine(), {"centre": np.zeros(1), "scale": np.r_[0.02]}
+    model = assemble(part.parameters, *join([replace(part, stack=[*part.stack, *bends, back])]))
+    assert pilots(model, [0], seed=0).max() < 22 < Estimate.over(model, [0], None, 0).starts.max()
 
 
 def one_parameter(cost, **fields):
