@@ -4,9 +4,7 @@ By itself it puts each parameter at its modifier's nominal value, with no correl
 drop the constraint without a word. Models that have no flow are left as they are.
 """
 
-import sys
 from functools import wraps
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 import numpy as np
@@ -16,32 +14,8 @@ from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.parameters import quote_names
 
-MODULE = "cabinetry.model_utils"
 
-
-def install() -> None:
-    """cabinetry is optional and slow to import, so it is mended only once the user imports it."""
-    if MODULE in sys.modules:
-        _mend(sys.modules[MODULE])
-    else:
-        sys.meta_path.insert(0, _Finder())
-
-
-class _Finder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == MODULE else None
-        if spec and spec.origin:
-            spec.loader = _Loader(name, spec.origin)
-        return spec
-
-
-class _Loader(SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        super().exec_module(module)
-        _mend(module)
-
-
-def _mend(utils: Any) -> None:
+def mend(utils: Any) -> None:
     def for_flows(replacement: Any) -> None:
         stock = getattr(utils, replacement.__name__)
 

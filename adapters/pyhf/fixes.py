@@ -11,7 +11,10 @@ from pyhf.optimize.mixins import OptimizerMixin
 from scipy import optimize
 
 from nfconstraint.adapters.pyhf import cabinetry, minimise
+from nfconstraint.adapters.pyhf.after_import import after_import
+from nfconstraint.adapters.pyhf.specification import TYPE
 from nfconstraint.arrays import Array, namespace
+from nfconstraint.errors import InputError
 
 
 @cache
@@ -28,7 +31,21 @@ def install() -> None:
         return minimise.minimize(stock, *args, **options)
 
     OptimizerMixin.minimize = minimize
-    cabinetry.install()
+    after_import("cabinetry.model_utils", cabinetry.mend)
+    after_import("pyhf.writexml", _refuse_flows_in_xml)
+
+
+def _refuse_flows_in_xml(writexml: Any) -> None:
+    """pyhf would leave the constraint out, and only log that."""
+    stock = writexml.build_modifier
+
+    @wraps(stock)
+    def build_modifier(spec: Any, modifierspec: Any, *args: Any, **options: Any) -> Any:
+        if modifierspec["type"] == TYPE:
+            raise InputError(f"HistFactory's XML cannot hold the flow {modifierspec['name']!r}")
+        return stock(spec, modifierspec, *args, **options)
+
+    writexml.build_modifier = build_modifier
 
 
 def _mend_backend() -> None:

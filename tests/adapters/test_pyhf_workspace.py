@@ -270,3 +270,12 @@ def test_a_damaged_file_is_named(folder, tmp_path):
 def test_the_rest_of_the_workspace_is_still_validated(folder):
     with pytest.raises(pyhf.exceptions.InvalidSpecification):
         Workspace(spec(ND, modifier("JES", "normsys", {"hi": 1.1})), folder)
+
+
+def test_xml_refuses_a_flow_and_is_still_written_without_one(workspace, tmp_path):
+    from pyhf.writexml import writexml
+
+    plain = pyhf.simplemodels.uncorrelated_background([5.0], [10.0], [2.0])
+    assert b"Combination" in writexml(pyhf.Workspace.build(plain, [11, 25]), tmp_path, ".", "a")
+    with pytest.raises(InputError, match="XML cannot hold the flow"):
+        writexml(workspace, tmp_path, ".", "b")
