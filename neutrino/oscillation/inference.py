@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nfconstraint import sampling
-from nfconstraint.adapters.iminuit_start import common_limits
+from nfconstraint.adapters.iminuit.start import common_limits
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.oscillation import grids

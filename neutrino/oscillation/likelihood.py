@@ -9,8 +9,8 @@ import numpy as np
 from iminuit.cost import Cost, CostSum
 from numpy.typing import NDArray
 
-from nfconstraint.adapters.iminuit_function import as_cost
-from nfconstraint.adapters.iminuit_start import overlap
+from nfconstraint.adapters.iminuit.function import as_cost
+from nfconstraint.adapters.iminuit.start import overlap
 from nfconstraint.arrays import Array, Floats, namespace
 from nfconstraint.errors import InputError
 from nfconstraint.neutrino.oscillation.component import Component

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from nfconstraint import sampling
 from nfconstraint.adapters.iminuit import NFConstraint
-from nfconstraint.adapters.iminuit_start import common_limits, overlap
+from nfconstraint.adapters.iminuit.start import common_limits, overlap
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.flow import Flow

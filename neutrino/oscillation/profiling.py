@@ -9,9 +9,9 @@ from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
 from nfconstraint.adapters.iminuit import NFConstraint
-from nfconstraint.adapters.iminuit_fit import Fit
-from nfconstraint.adapters.iminuit_function import as_cost
-from nfconstraint.adapters.iminuit_start import check_spelling, common_limits, start_values
+from nfconstraint.adapters.iminuit.fit import Fit
+from nfconstraint.adapters.iminuit.function import as_cost
+from nfconstraint.adapters.iminuit.start import check_spelling, common_limits, start_values
 from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.flow import Flow
 from nfconstraint.neutrino.oscillation import grids

@@ -11,7 +11,7 @@ from models import KINDS, gaussian_flow, random_flow
 from scipy import optimize, stats
 
 from nfconstraint import Flow, InputError, NFConstraint, Prior
-from nfconstraint.adapters.iminuit_crossing import crossing
+from nfconstraint.adapters.iminuit.crossing import crossing
 from nfconstraint.architecture import Architecture, Component
 from nfconstraint.assembly import assemble
 from nfconstraint.density import Density

@@ -7,7 +7,7 @@ import numpy as np
 from iminuit import Minuit
 from iminuit.cost import Cost
 
-from nfconstraint.adapters.iminuit_fit import Fit
+from nfconstraint.adapters.iminuit.fit import Fit
 from nfconstraint.arrays import Floats
 from nfconstraint.kinks import profiled_covariance
 

@@ -8,9 +8,9 @@ import numpy as np
 from iminuit import Minuit, util
 from iminuit.cost import Cost, CostSum
 
-from nfconstraint.adapters.iminuit_crossing import crossing, delta_chi2
-from nfconstraint.adapters.iminuit_objective import Objective, is_flow
-from nfconstraint.adapters.iminuit_start import (
+from nfconstraint.adapters.iminuit.crossing import crossing, delta_chi2
+from nfconstraint.adapters.iminuit.objective import Objective, is_flow
+from nfconstraint.adapters.iminuit.start import (
     MARGIN,
     check_priors,
     common_limits,

@@ -11,11 +11,11 @@ from iminuit.cost import Cost, CostSum
 from nfconstraint import display, sampling
 from nfconstraint.adapters.auxiliary import expected_auxiliary
 from nfconstraint.adapters.evaluator import evaluator
-from nfconstraint.adapters.iminuit_fit import Fit
-from nfconstraint.adapters.iminuit_function import as_cost, user_terms
-from nfconstraint.adapters.iminuit_kinks import KinkedFit
-from nfconstraint.adapters.iminuit_objective import as_array
-from nfconstraint.adapters.iminuit_start import (
+from nfconstraint.adapters.iminuit.fit import Fit
+from nfconstraint.adapters.iminuit.function import as_cost, user_terms
+from nfconstraint.adapters.iminuit.kinks import KinkedFit
+from nfconstraint.adapters.iminuit.objective import as_array
+from nfconstraint.adapters.iminuit.start import (
     check_names,
     check_spelling,
     common_limits,
@@ -27,8 +27,6 @@ from nfconstraint.errors import InputError
 from nfconstraint.files import PathLike
 from nfconstraint.flow import Flow, as_flow
 from nfconstraint.kinks import mean_hessian
-
-__all__ = ["NFConstraint"]
 
 # The χ² of passing a bound, and of each σ beyond it, for a minimiser that does not know the limit.
 # The step is above MIGRAD's tolerance, so that no fit ends outside; a larger one stalls it there.

@@ -9,7 +9,7 @@ import numpy as np
 from iminuit import Minuit
 from iminuit.cost import Cost, CostSum
 
-from nfconstraint.adapters.iminuit_derivatives import Function, expansion, remembering, slope
+from nfconstraint.adapters.iminuit.derivatives import Function, expansion, remembering, slope
 from nfconstraint.arrays import Floats
 
 
