@@ -32,7 +32,7 @@ from nfconstraint.training.validation import check_peak, validate
 MIN_TRAINING_CALLS, MIN_VALIDATION_CALLS = 300, 300
 VALIDATION_SHARES = (0.75, 0.15, 0.1, 0.0)
 SAVE_SECONDS = 5.0
-STATE_LAYOUT = 2
+STATE_LAYOUT = 3
 """Raise this when the optimiser's saved arrays, or a blueprint's sizes, change."""
 
 

@@ -87,7 +87,7 @@ def test_nothing_is_lost_and_only_what_was_in_flight_is_repeated(battered):
     drawn = rows["point"][rows["stage"] != Stage.SURVEY]
     assert len(np.unique(drawn)) == len(drawn)
     np.testing.assert_allclose(-rows["log_likelihood"], gumbel(rows["point"][:, None]))
-    assert state["counts"][0] > 0
+    assert state["marks"][0] > 0
     assert ress(flow) > 0.99
 
 

@@ -60,11 +60,10 @@ class Fitting:
         self._buffer = Buffer(int(min(calls, MAX_BUFFER_NUMBERS / width)) + 1)
         self._held_out = Buffer(HELD_OUT_ROWS)
         self.latest = self.best = self._checkpoint(variables)
-        self.step = self._restarted_at = self._absorbed = 0
+        self.step = self._restarted_at = self._improved_at = self._absorbed = 0
         self._recent_log_weights: deque[float] = deque(maxlen=1000)
         self.ress_history = History()
         self._variance, self._sheared = 1.0, False
-        self._history: list[tuple[int, float]] = []
 
     @property
     def done(self) -> bool:
@@ -143,25 +142,26 @@ class Fitting:
     def state(self) -> Columns:
         """Everything but the evaluations, as plain arrays."""
         schedule = self.schedule
-        counts = self.step, self._restarted_at, schedule.calls, schedule.steps
+        marks = self.step, self._restarted_at, self._improved_at
         return {
             **{f"learner.{name}": value for name, value in self._learner.state().items()},
             **{f"best.{name}": value for name, value in self.best.variables.items()},
             **{f"latest.{name}": value for name, value in self.latest.variables.items()},
-            "counts": np.array([*counts, schedule.cooling_from, self._sheared]),
+            "marks": np.array(marks),
+            "plan": np.array(
+                [schedule.calls, schedule.steps, schedule.cooling_from, self._sheared]
+            ),
             "levels": np.array([schedule.rate, self._variance]),
-            "history": np.reshape(self._history, (-1, 2)),
         }
 
     def restore(self, state: Columns) -> None:
         self._learner.restore(with_prefix(state, "learner."))
         self.best = self._checkpoint(dict(with_prefix(state, "best.")))
         self.latest = self._checkpoint(dict(with_prefix(state, "latest.")))
-        counts = state["counts"].tolist()
-        self.step, self._restarted_at, calls, steps, cooling_from, sheared = counts
+        self.step, self._restarted_at, self._improved_at = state["marks"].tolist()
+        calls, steps, cooling_from, sheared = state["plan"].tolist()
         rate, self._variance = state["levels"].tolist()
         self.schedule, self._sheared = Schedule(calls, steps, cooling_from, rate), bool(sheared)
-        self._history = [(int(step), variance) for step, variance in state["history"].tolist()]
 
     def _checkpoint(self, variables: dict[str, Floats]) -> Checkpoint:
         return Checkpoint(variables, self.family.density(variables))
@@ -196,6 +196,7 @@ class Fitting:
         checkpoint, rows = self._checkpoint(self._learner.variables), self._held_out.all()
         if np.isfinite(rows["log_likelihood"]).sum() < 20:
             self.latest = self.best = checkpoint
+            self._improved_at = self.step
             return
         variance, best = (self._held_out_variance(c, rows) for c in (checkpoint, self.best))
         if variance > 3 * best + 0.5:  # diverged, so go back and take smaller steps
@@ -205,8 +206,7 @@ class Fitting:
             return
         self.latest, self._variance = checkpoint, min(variance, best)
         if variance <= best:
-            self.best = checkpoint
-        self._history.append((self.step, self._variance))
+            self.best, self._improved_at = checkpoint, self.step
 
         # The shear has many variables and makes marginals inexact, so it must be needed.
         settled = self.step >= 0.2 * self.schedule.cooling_from
@@ -217,9 +217,11 @@ class Fitting:
             self.schedule.wind_down(self.step, asked)
 
     def _has_stalled(self) -> bool:
-        """Whether the second half of the steps so far has brought nothing."""
+        """Whether the second half of the steps so far has brought no better checkpoint.
+
+        Misfits of different times cannot be compared, since the held-out points change.
+        """
         late = self.step >= 4000 and self.step > 0.6 * self.schedule.cooling_from
         # A level misfit says nothing while the variables are still short of data.
         informed = self._gathered() > 10 * self._learner.count
-        earlier = [variance for step, variance in self._history if step <= self.step / 2]
-        return late and informed and bool(earlier) and self._variance > 0.97 * earlier[-1]
+        return late and informed and self._improved_at <= self.step / 2
