@@ -164,13 +164,13 @@ class Chain:
 
 
 def _steps_come_first(array: Floats) -> bool:
-    """Neighbouring steps resemble each other, while neighbouring chains have no reason to."""
+    """Neighbouring steps are more alike than distant ones, while chains come in no order."""
     if not len(array) > array.shape[1] > 1:
         return False
     some = array[-1000:, :100, :8]
     with np.errstate(all="ignore"):  # infinities are refused later, with their row
-        first, second = (abs(np.diff(some, axis=axis)).mean(axis=(0, 1)) for axis in (0, 1))
-    return 2 * int((first < 0.8 * second).sum()) > some.shape[2] and some[:, :, 0].size > 500
+        near, far = (abs(some[lag:] - some[:-lag]).mean(axis=(0, 1)) for lag in (1, len(some) // 2))
+    return 2 * int((near < 0.8 * far).sum()) > some.shape[2] and some[:, :, 0].size > 500
 
 
 def _per_point(given: ArrayLike, shape: tuple[int, ...], what: str) -> Floats:

@@ -49,8 +49,8 @@ class Choices:
     central: float | Sequence[float] | Mapping[str, float] | str | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.names, str):
-            raise InputError(f"names must be a list of names, not the single string {self.names!r}")
+        if isinstance(self.names, str | set | frozenset):
+            raise InputError(f"names must be a list, in the columns' order, not {self.names!r:.80}")
         if self.names is not None:
             object.__setattr__(self, "names", list(map(str, self.names)))
 

@@ -1,5 +1,6 @@
 """From the covariance in a file to a Gaussian `Flow`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,17 +14,22 @@ from nfconstraint.flow import Flow
 from nfconstraint.parameters import as_floats, quote_names
 from nfconstraint.prior import ASYMMETRY, SINGULAR
 from nfconstraint.training.readers.choices import Choices, Selection
-from nfconstraint.training.readers.roles import named
 from nfconstraint.training.readers.table import Matrix
 
-INVERSE = ".*(inv(erse)?cov|cov(ariance|mat)?inv).*|.*(precision|hessian|fisher)(mat(rix)?)?"
+# In the words of a file's name. "cov inverted ordering" and "cov from hessian" are covariances.
+INVERSE = re.compile(
+    r"(\binv |inv|inverse ?)cov|cov(ariance|mat)? ?inv(erse|erted$)?\b"
+    r"|^(?!.*cov).*(precision|hessian|fisher)( ?mat(rix)?)?$"
+)
+CORRELATION = re.compile("corr(?!elated|ect)")
 
 
 def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     choices.refuse(["weight", "log_likelihood", "nll", "chi2", "burn_in"], "a covariance")
     # The file's name counts only if nothing else says what the matrix is.
     stem = "" if choices.object or "cov" in matrix.name.lower() else matrix.path.stem
-    if named([stem], INVERSE):
+    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", stem)).lower()
+    if INVERSE.search(words):
         raise InputError(
             f"by its name {matrix.path} holds the inverse of a covariance: invert it, or else "
             "rename the file"
@@ -37,7 +43,7 @@ def gaussian_flow(matrix: Matrix, choices: Choices) -> Flow:
     _check(covariance, selection.kept, str(matrix.path))
     notes = selection.notes
     if (np.diag(covariance) == 1).all() and (covariance != np.eye(len(kept))).any():
-        if "corr" in stem.lower():
+        if CORRELATION.search(words):
             raise InputError(
                 f"{matrix.path} holds correlations but no errors: save the covariance, or add "
                 "them under the name 'error'"

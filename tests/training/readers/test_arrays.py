@@ -90,11 +90,12 @@ def test_weights_in_an_array_of_one_column(arrays):
     assert_array_equal(np.column_stack(whole(read_chain("t.npz"))[:2]), np.c_[POINTS, WEIGHTS])
 
 
-def test_names_may_be_an_array_but_not_one_string():
+def test_names_may_be_an_array_but_not_one_string_or_a_set():
     np.save("t.npy", POINTS)
     assert read_chain("t.npy", names=np.array(NAMES)).names == NAMES
-    with pytest.raises(InputError, match="not the single string 'abc'"):
-        read_chain("t.npy", names="abc")
+    for names in ("abc", set(NAMES)):
+        with pytest.raises(InputError, match="names must be a list"):
+            read_chain("t.npy", names=names)
 
 
 @pytest.mark.parametrize(

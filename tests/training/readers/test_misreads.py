@@ -135,7 +135,8 @@ def test_only_a_covariance_is_taken_for_one():
     np.savez("m.npz", corr=[[1, 0.5], [0.5, 1]], errors=[2, 1], mean=[0, 0])
     assert_allclose(read("m.npz").covariance, COVARIANCE)
     np.savez("m.npz", hessian=COVARIANCE, mean=[0, 0])
-    for file in (inverses := ["inv_cov.txt", "postfit_hessian.txt", "planck_invcov_2018.txt"]):
+    stems = "inv_cov postfit_hessian planck_invcov_2018 fitInvCov cov_inverse FisherMatrix2"
+    for file in (inverses := [f"{stem}.txt" for stem in stems.split()]):
         np.savetxt(file, COVARIANCE)
     for file in ["m.npz", *inverses]:
         with pytest.raises(InputError, match="by its name"):
@@ -145,6 +146,14 @@ def test_only_a_covariance_is_taken_for_one():
     np.savetxt("correlation.txt", [[1, 0.5], [0.5, 1]])
     with pytest.raises(InputError, match="holds correlations but no errors"):
         read("correlation.txt", central=0)
+
+
+@pytest.mark.parametrize(
+    "stem", ["cov_inverted_ordering", "minv_cov", "cov_from_hessian", "correlated_pulls"]
+)
+def test_a_covariance_whose_name_only_resembles_something_else(stem):
+    np.savetxt(f"{stem}.txt", pulls := [[1, 0.5], [0.5, 1]])
+    assert_allclose(read(f"{stem}.txt", central=0).covariance, pulls)
 
 
 def test_a_prior_is_not_taken_for_the_best_fit():

@@ -95,8 +95,8 @@ def test_steps_along_the_first_axis_are_told_from_many_short_chains():
     walkers = autoregressive(300, 8 * 3, 0.8, 1).reshape(300, 8, 3)
     with pytest.raises(InputError, match=r"use swapaxes\(0, 1\)"):
         Chain.from_arrays(walkers, names(3))
-    chains = autoregressive(8, 300 * 3, 0.8, 1).reshape(8, 300, 3).swapaxes(0, 1)
-    for points in (chains, normal(300, 8, 3)):
+    for correlation in (0.8, 0, -0.8):  # Hamiltonian samplers can have the last
+        points = autoregressive(8, 300 * 3, correlation, 1).reshape(8, 300, 3).swapaxes(0, 1)
         assert len(Chain.from_arrays(points, names(3)).runs) == 300
 
 
