@@ -11,14 +11,7 @@ from nfconstraint.neutrino.comparison.three_ways import (
     WAYS,
     Comparison,
 )
-from nfconstraint.neutrino.plotting import (
-    BLUE,
-    ORANGE,
-    Axes,
-    Figure,
-    plain,
-    two_rows,
-)
+from nfconstraint.neutrino.plotting import BLUE, ORANGE, Axes, Figure, plain, two_rows
 
 # The exact curve is wide and pale, to show under the flow's.
 STYLES = {

@@ -7,13 +7,7 @@ import numpy as np
 from nfconstraint.adapters.prediction import Prediction
 from nfconstraint.arrays import Floats
 from nfconstraint.neutrino.far.detector import FarDetector
-from nfconstraint.neutrino.plotting import (
-    BLUE,
-    GREEN,
-    Axes,
-    Figure,
-    two_rows,
-)
+from nfconstraint.neutrino.plotting import BLUE, GREEN, Axes, Figure, two_rows
 
 BAND_COLOURS = (BLUE, GREEN)
 BEAM_TITLES = {"numode": "Neutrino beam", "anumode": "Antineutrino beam"}

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from nfconstraint import sampling
 from nfconstraint.adapters.iminuit import NFConstraint
-from nfconstraint.adapters.iminuit.start import common_limits, overlap
+from nfconstraint.adapters.iminuit.start import Limits, common_limits, overlap
 from nfconstraint.arrays import Floats
 from nfconstraint.errors import InputError, NFConstraintError
 from nfconstraint.flow import Flow
@@ -56,10 +56,7 @@ class Marginaliser:
         self._rng, self._best = sampling.generator(seed), fit.values.to_dict()
         self._names = [n for n in fit.parameters if not (n in on_grid or fit.fixed[n])]
         flows = [term.flow for term in terms if isinstance(term, NFConstraint)]
-        limits = common_limits(terms)
-        for flow in flows:  # a periodic parameter has no limits, but only one period may count
-            for name, lower, upper in zip(flow.names, flow.lower, flow.upper, strict=True):
-                limits[name] = overlap(name, limits[name], (lower, upper))
+        limits = _within_one_period(common_limits(terms), flows)
         self._bounds = np.array([limits[name] for name in self._names]).T
         places = [fit.var2pos[name] for name in self._names]
         covariance = np.array(fit.covariance)[np.ix_(places, places)]
@@ -148,6 +145,18 @@ class Marginaliser:
                     f"{share:.1%} of the posterior of {name!r} lies outside {lower:.6g} to "
                     f"{upper:.6g}, the range for which the prediction is known: widen that"
                 )
+
+
+def _within_one_period(limits: Limits, flows: list[Flow]) -> Limits:
+    """A fit leaves a periodic parameter free, but an integral must count each value once."""
+    for flow in flows:
+        for name in flow.periodic:
+            i = flow.names.index(name)
+            other, own = limits[name], (float(flow.lower[i]), float(flow.upper[i]))
+            limits[name] = overlap(name, other, own)
+            if limits[name] not in (other, own):
+                raise InputError(f"the angle {name!r} needs one range, not both {other} and {own}")
+    return limits
 
 
 def _sum(rounds: list[Round]) -> Floats:

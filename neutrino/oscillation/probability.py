@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
@@ -51,7 +52,7 @@ class Oscillation:
     def __call__(self, energies: Array, values: Mapping[str, Any]) -> Array:
         """The probability at one point, in NumPy or JAX."""
         # A copy, because a function may well start with `energy *= 1000`.
-        found = self.function(energies.copy(), **{name: values[name] for name in self.ranges})
+        found = self.function(copy(energies), **{name: values[name] for name in self.ranges})
         return in_double_precision(found, "the oscillation probability")
 
     def table(self, energies: Floats, values: Mapping[str, Any]) -> Floats:

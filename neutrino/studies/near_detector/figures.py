@@ -4,10 +4,7 @@ import numpy as np
 from scipy.stats import binned_statistic_2d
 
 from nfconstraint.neutrino.near import NearDetector
-from nfconstraint.neutrino.plotting import (
-    Figure,
-    new_figure,
-)
+from nfconstraint.neutrino.plotting import Figure, new_figure
 
 MOMENTA, COSINES = np.linspace(0.1, 2.5, 17), np.linspace(0.5, 1, 11)
 # A cell's resolution is not shown with fewer events than this.

@@ -8,9 +8,7 @@ import numpy as np
 
 from nfconstraint.files import atomic_path, check_destination
 from nfconstraint.neutrino.near import SAMPLES
-from nfconstraint.neutrino.plotting import (
-    save_figures,
-)
+from nfconstraint.neutrino.plotting import save_figures
 from nfconstraint.neutrino.studies.near_detector import figures
 from nfconstraint.neutrino.studies.near_detector.study import Study
 from nfconstraint.neutrino.studies.near_detector.throughput import PAPER_THROWS_PER_CPU_HOUR

@@ -16,9 +16,7 @@ from nfconstraint.neutrino.oscillation import (
 )
 from nfconstraint.neutrino.oscillation.plots import draw_contours, draw_legend
 from nfconstraint.neutrino.oscillation.probability import UNITS
-from nfconstraint.neutrino.plotting import (
-    new_figure,
-)
+from nfconstraint.neutrino.plotting import new_figure
 from nfconstraint.neutrino.studies.oscillation.section import Check, Section
 from nfconstraint.neutrino.studies.oscillation.settings import (
     FEW_EVENTS,

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 
 from nfconstraint.files import atomic_path
 from nfconstraint.neutrino.oscillation.probability import UNITS
-from nfconstraint.neutrino.plotting import (
-    Figure,
-    save_figures,
-)
+from nfconstraint.neutrino.plotting import Figure, save_figures
 
 
 class Check(NamedTuple):

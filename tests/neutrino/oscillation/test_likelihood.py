@@ -169,6 +169,7 @@ def test_the_users_functions_may_change_the_energies_that_they_get():
         return 1 + values[0] * events["E_nu"]
 
     oscillation = Oscillation(in_mev, OSCILLATION.ranges)
+    assert oscillation(0.6, TRUTH) == pytest.approx(survival(0.6, **TRUTH))
     signal = Component(DENSITY, COUNT, oscillation, reweight=slope, nuisances=["slope"])
     likelihood = Likelihood(DATA, signal)
     for value in (0.1, 0.2):

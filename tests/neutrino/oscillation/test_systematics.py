@@ -4,7 +4,7 @@ from closed_form import TRUTH, LogNormal
 from iminuit.cost import NormalConstraint
 from scipy import special
 
-from nfconstraint import Flow, InputError, NFConstraintError
+from nfconstraint import Flow, InputError, NFConstraint, NFConstraintError
 from nfconstraint.neutrino.oscillation import (
     Component,
     Likelihood,
@@ -104,6 +104,11 @@ def test_a_periodic_nuisance_is_integrated_over_one_period():
     terms = [scan(TRUTH | {"phase": own}) + flow.log_prob([own]) for own in phases]
     exact = Posterior(found.axes, special.logsumexp(terms, axis=0)).interval("theta", 0.68)
     assert found.interval("theta", 0.68) == pytest.approx(exact, abs=0.04 * np.ptp(exact))
+
+    turned = Flow.from_gaussian([2.8], [[1]], ["phase"], 0, 2 * np.pi, periodic=["phase"])
+    both = NFConstraint(flow) + NFConstraint(turned)
+    with pytest.raises(InputError, match="'phase' needs one range"):
+        posterior(likelihood, constraint=both, fixed={"dm2": TRUTH["dm2"]}, within=FIRST)
 
 
 def test_a_nuisance_left_free_or_misspelt_is_refused():
