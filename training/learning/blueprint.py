@@ -41,7 +41,8 @@ PER_COORDINATE = ("bend", "bends", "curve", "offset", "scale")
 class Blueprint:
     """The first `nonlinear` coordinates form the autoregressive block; the rest follow it.
 
-    A `lean` one has fewer hidden units, which are the dearest part, and all the bends.
+    If the rest is `plain`, the block has all the work: it gets more bends, and the coupling fewer
+    units.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Blueprint:
         nonlinear: int,
         walls: int,
         mismatch: float,
-        lean: bool,
+        plain: bool,
     ) -> None:
         size = len(centre)
         self.size, self.nonlinear = size, nonlinear
@@ -63,13 +64,13 @@ class Blueprint:
         self._slack = 0.0
         if self.linear and (mismatch > HARMLESS_MISMATCH or self.linear <= 30):
             self._slack = min(20 * math.sqrt(max(mismatch, 0.02)) / size, self.linear**-0.5)
-        units = int(np.clip((4 if lean else 6) * nonlinear, 48, 384))
+        units = int(np.clip(6 * nonlinear, 48, 384))
         self._block = Autoregressive(
             size=nonlinear,
-            bends=4 if walls or lean or not self.linear else 2,
+            bends=4 if walls or plain or not self.linear else 2,
             degrees=tuple(u * max(nonlinear - 1, 1) // units for u in range(units)),
         )
-        self._coupling_units = int(np.clip((1 if lean else 3) * nonlinear, 24, 192))
+        self._coupling_units = int(np.clip((1 if plain else 3) * nonlinear, 24, 192))
         self._coupling_rank = min(self.linear, max(16, nonlinear))
         self._shear_units = round(6 * math.sqrt(size))
         self._shear_rank = min(self.linear // 2, round(2.4 * math.sqrt(self.linear)))

@@ -44,8 +44,8 @@ class Family:
         )
         self._orders, self._walls = [], []
         self.blueprints: list[Blueprint | HybridBlueprint] = []
-        # At these sizes, gradients have shown that whatever is left out of the block is Gaussian.
-        vetted = gradients and SMALL < len(parameters) <= SMALL_WITH_GRADIENTS
+        # At these sizes, the search leaves out of the block only what gradients show to be plain.
+        plain = gradients and SMALL < len(parameters) <= SMALL_WITH_GRADIENTS
         for peak in peaks:
             walls = walled(parameters, peak)
             block = list(dict.fromkeys(walls + nonlinear)) or [0]
@@ -54,13 +54,12 @@ class Family:
             covariance = (covariance / np.outer(self.unit, self.unit))[np.ix_(order, order)]
             start = self.to_working(point)[order], covariance, len(block)
             ends = [] if hybrid else [self._wall(peak, i) for i in walls]
-            lean = vetted and len(block) < len(order)
             self._orders.append(tuple(order))
             self._walls.append(np.reshape(ends, (-1, 2)))
             self.blueprints.append(
                 HybridBlueprint(hybrid, *start)
                 if hybrid
-                else Blueprint(*start, len(walls), peak.mismatch, lean)
+                else Blueprint(*start, len(walls), peak.mismatch, plain)
             )
 
     def _gaussian(self, peak: Peak, prior: Prior | None) -> tuple[Floats, Floats]:
