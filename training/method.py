@@ -48,8 +48,8 @@ class Method:
         sizes = {"sizes": self._hybrid.description()} if self._hybrid else {}
         return {"architecture": "paper" if self._hybrid else "smooth", **sizes, "loss": self._loss}
 
-    def family(self, peaks: list[Peak], nonlinear: list[int], gradients: bool = False) -> Family:
-        return Family(self._parameters, peaks, nonlinear, self._hybrid, gradients)
+    def family(self, peaks: list[Peak], nonlinear: list[int], plain: bool = False) -> Family:
+        return Family(self._parameters, peaks, nonlinear, self._hybrid, plain)
 
     def fitting(
         self,

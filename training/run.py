@@ -158,8 +158,7 @@ class Run:
 
     def _trained(self, survey: Survey) -> Fitting:
         workers, folder = self._workers, self._folder
-        gradients = workers.likelihood.has_gradient
-        family = self._method.family(survey.peaks, survey.nonlinear, gradients)
+        family = self._method.family(survey.peaks, survey.nonlinear, survey.rest_is_plain(workers))
         self._display.stage("Training")
         earlier = self._stored(Stage.TRAINING)
         if self._count(Stage.TRAINING):
@@ -169,6 +168,7 @@ class Run:
             earlier = iter([first])
         state = self._own_state()
         calls = int(state["run.calls"]) if state else calls
+        gradients = workers.likelihood.has_gradient
         fitting = self._method.fitting(family, calls, gradients, self._rng, self._device)
         if state:
             fitting.restore(state)

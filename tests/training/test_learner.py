@@ -6,8 +6,13 @@ import jax
 import numpy as np
 import pytest
 
+from nfconstraint.parameters import Parameters
+from nfconstraint.training.learning.family import Family
+from nfconstraint.training.learning.fitting import Fitting
 from nfconstraint.training.learning.learner import Learner
 from nfconstraint.training.learning.loss import regression_loss
+from nfconstraint.training.proposals import Batch
+from nfconstraint.training.search.curvature import Peak
 
 RATES = np.full(400, 0.02)
 
@@ -55,3 +60,23 @@ def test_a_runaway_draw_does_not_spoil_its_batch():
     near, far = (slope(np.float32([0, -1.2, -2, last])) for last in (-1e3, -1e25))
     assert np.isfinite(far).all()
     np.testing.assert_allclose(far, near)
+
+
+@pytest.mark.parametrize(("gain", "stops_early"), [(1e-3, False), (-1e-3, True)])
+def test_calls_are_saved_only_once_checkpoints_stop_improving(monkeypatch, gain, stops_early):
+    """Each checkpoint beats the one before by `gain`, on held-out points that grow harder."""
+    rng, peak, ages = np.random.default_rng(0), Peak(np.zeros(1), 0.0, np.eye(1)), {}
+    fitting = Fitting(Family(Parameters(["a"]), [peak], [0]), 50_000, False, rng)
+
+    def variance(_, checkpoint, rows):
+        _, age = ages.setdefault(id(checkpoint), (checkpoint, len(ages)))
+        return (1 - gain * age) * (0.01 + 1e-6 * fitting.step)
+
+    monkeypatch.setattr(Learner, "advance", lambda *_: None)
+    monkeypatch.setattr(Fitting, "_held_out_variance", variance)
+    points, zeros = rng.normal(size=(50_000, 1)), np.zeros(50_000)
+    fitting.absorb(Batch(points, zeros, None, zeros, zeros, zeros.astype(int)))
+    variance(None, fitting.best, None)
+    while not fitting.done:
+        fitting.advance(asked=30_000)
+    assert fitting.schedule.calls == (30_000 if stops_early else 50_000)

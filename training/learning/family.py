@@ -10,7 +10,7 @@ from nfconstraint.parameters import Parameters
 from nfconstraint.prior import Prior
 from nfconstraint.training.learning.blueprint import Blueprint
 from nfconstraint.training.learning.hybrid import Hybrid, HybridBlueprint
-from nfconstraint.training.search.blocks import SMALL, SMALL_WITH_GRADIENTS, walled
+from nfconstraint.training.search.blocks import walled
 from nfconstraint.training.search.curvature import Peak
 
 MAX_ANGLES = 6
@@ -21,7 +21,8 @@ class Family:
 
     The optimiser works in units of the highest peak's errors, measured from that peak, so that
     single precision is enough whatever the user's units are. With `hybrid`, the components have the
-    paper's architecture, which has no walls. `gradients` says whether it will be fitted to them.
+    paper's architecture, which has no walls. `plain` says that the parameters outside `nonlinear`
+    have been shown to be nearly Gaussian.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Family:
         peaks: list[Peak],
         nonlinear: list[int],
         hybrid: Hybrid | None = None,
-        gradients: bool = False,
+        plain: bool = False,
     ) -> None:
         if len(parameters.periodic) > MAX_ANGLES:
             raise InputError(f"at most {MAX_ANGLES} parameters can be periodic")
@@ -44,8 +45,6 @@ class Family:
         )
         self._orders, self._walls = [], []
         self.blueprints: list[Blueprint | HybridBlueprint] = []
-        # At these sizes, the search leaves out of the block only what gradients show to be plain.
-        plain = gradients and SMALL < len(parameters) <= SMALL_WITH_GRADIENTS
         for peak in peaks:
             walls = walled(parameters, peak)
             block = list(dict.fromkeys(walls + nonlinear)) or [0]

@@ -96,7 +96,7 @@ class Learner:
         return jax.device_put(np.repeat(list(map(test, self._shapes)), self._sizes))
 
     def _named(self, vector: Array) -> dict[str, Array]:
-        split = np.split if isinstance(vector, np.ndarray) else jnp.split
+        split: Callable[..., Any] = np.split if isinstance(vector, np.ndarray) else jnp.split
         parts = zip(self._shapes.items(), split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 

@@ -39,6 +39,10 @@ class Survey(NamedTuple):
             peaks = all_peaks(target, workers, peak, searched, rng)
         return cls(peaks, suspects if everything and len(peaks) > 1 else nonlinear, _hints(target))
 
+    def rest_is_plain(self, workers: Workers) -> bool:
+        """Whether a parameter could stay out of `nonlinear` only by being shown to be Gaussian."""
+        return is_small(workers) and "given_nonlinear" not in self.given
+
     def is_of(self, target: Target) -> bool:
         """Whether its hints are the same. A fit that was made again differs by rounding."""
         hints = _hints(target)
