@@ -10,10 +10,11 @@ from nfconstraint.model import Model
 from nfconstraint.parameters import Parameters
 from nfconstraint.reshape import gaussian
 from nfconstraint.reshape.cost import Cost
-from nfconstraint.reshape.part import split
+from nfconstraint.reshape.fibre import moments
+from nfconstraint.reshape.part import Part, split
 from nfconstraint.sampling import chunks
 
-PILOTS = 32
+PILOTS, OWN_DRAWS = 32, 3
 OUTLIERS, OUTLIER_THROWS = 16, 8192
 TAIL_WIDTH, FAR_WIDTH = 1.5, 3.0
 
@@ -33,6 +34,8 @@ class Estimate(NamedTuple):
     """Raises an error if the cost cannot be trusted around its minimum."""
     search: bool = True
     """Whether training should look for more modes than `starts` lead to."""
+    components: Sequence[tuple[Floats, Floats]] = ()
+    """More starts, with a covariance for each set. Longer steps can jump out of a narrow mode."""
 
     @classmethod
     def over(cls, model: Model, kept: Sequence[int], cost: Cost, error: float) -> "Estimate":
@@ -42,7 +45,11 @@ class Estimate(NamedTuple):
         """
         starts = [model.mode[list(kept)], pilots(model, kept, seed=0), _outliers(model, kept)]
         parameters, covariance = model.parameters.subset(kept), model.covariance[np.ix_(kept, kept)]
-        return cls(parameters, cost, np.vstack(starts), covariance, error, search=False)
+        parts = split(model)
+        own = [_own_starts(part, kept) for part in parts] if len(parts) > 1 else []
+        return cls(
+            parameters, cost, np.vstack(starts), covariance, error, search=False, components=own
+        )
 
 
 def throws(model: Model, count: int, rng: np.random.Generator) -> Floats:
@@ -55,6 +62,12 @@ def pilots(model: Model, kept: Sequence[int], seed: int, width: float = TAIL_WID
     wide = [part.draws(-(-PILOTS // (2 * len(parts))), rng, width) for part in parts]
     points = np.vstack([throws(model, PILOTS, rng), *wide])
     return np.clip(points, *model.parameters.limits)[:, kept]
+
+
+def _own_starts(part: Part, kept: Sequence[int]) -> tuple[Floats, Floats]:
+    rng = np.random.default_rng(0)
+    mean, covariance = moments(part, 32 * len(part.order), rng)
+    return np.vstack([mean, part.draws(OWN_DRAWS, rng)])[:, kept], covariance[np.ix_(kept, kept)]
 
 
 def _outliers(model: Model, kept: Sequence[int]) -> Floats:

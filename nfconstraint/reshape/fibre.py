@@ -38,7 +38,7 @@ class Fibre:
         order = dict.fromkeys([*bounded(self.parameters), *range(len(self.parameters))])
         self.free = [i for i in order if i not in given]
         rng = np.random.default_rng(0)
-        mean, covariance = _moments(part, draws + 32 * len(order), rng)
+        mean, covariance = moments(part, draws + 32 * len(order), rng)
         cross = covariance[np.ix_(self.given, self.free)]
         self.slope = np.linalg.solve(covariance[np.ix_(self.given, self.given)], cross)
         self.covariance = covariance[np.ix_(self.free, self.free)] - cross.T @ self.slope
@@ -68,7 +68,7 @@ class Fibre:
         self.anchors = self.anchors[chosen]
 
 
-def _moments(part: Part, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def moments(part: Part, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     size, blocks = len(part.order), -(-draws // BLOCK_ROWS)
     centre = part.density.from_base(np.zeros((1, size)))[0]
     first, second = np.zeros(size), np.zeros((size, size))

@@ -16,6 +16,8 @@ MEMORY = 8
 # A parameter this many σ from a bound, and pushed towards it, is put on it.
 SNAP = 1e-3
 LONGEST_STEP = 30.0
+# Where two minima are compared: unevenly, since a third one often lies half-way.
+ON_THE_WAY = (0.05, 0.29, 0.58, 0.87)
 
 
 class Minima(NamedTuple):
@@ -71,10 +73,10 @@ def minimise(
 def same_minimum(
     cost: Cost, parameters: Parameters, found: Minima, row: int, tolerance: float
 ) -> NDArray[np.bool_]:
-    """Which minima along the first axis are as deep as that in `row`, with no ridge between."""
+    """Which minima along the first axis are as deep as that in `row`, and level all the way."""
     point, value = found.points[row], found.values[row]
-    between = (parameters.unwrapped(point, found.points) + point) / 2
-    return (abs(found.values - value) < tolerance) & (cost(between)[0] < value + tolerance)
+    between = point + np.multiply.outer(ON_THE_WAY, parameters.separation(point, found.points))
+    return (abs(np.concatenate([[found.values], cost(between)[0]]) - value) < tolerance).all(axis=0)
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

@@ -117,7 +117,11 @@ def _is_smooth(estimate: Estimate, mode: Floats) -> bool:
 def _modes(estimate: Estimate) -> tuple[Floats, Floats]:
     """The separate minima that matter, deepest first, and their costs."""
     parameters, cost, starts, covariance, *_ = estimate
-    found = minimise(cost, starts, parameters, range(len(parameters)), covariance, 1e-5)
+    runs = [
+        minimise(cost, points, parameters, range(len(parameters)), steps, 1e-5)
+        for points, steps in [(starts, covariance), *estimate.components]
+    ]
+    found = Minima(*map(np.concatenate, zip(*runs, strict=True)))
     found = Minima(*(array[np.argsort(found.values)] for array in found))
     missing, chosen = found.values < found.values[0] + NEGLIGIBLE, []
     while missing.any():

@@ -53,8 +53,10 @@ def slice_cost(model: Model, kept: Sequence[int], point: Floats) -> Estimate:
         values, gradients = joint(whole(points))
         return values, gradients[..., kept]
 
-    fibres = [Fibre(joint, part, fixed) for part in split(model)]
-    starts = np.vstack([fibre.starts(point[None, fixed])[:, 0, kept] for fibre in fibres])
-    back = np.argsort(fibres[0].free)
-    covariance = fibres[0].covariance[np.ix_(back, back)]
-    return Estimate(model.parameters.subset(kept), cost, starts, covariance, check_best_fit=check)
+    def starts(fibre: Fibre) -> tuple[Floats, Floats]:
+        back = np.argsort(fibre.free)
+        return fibre.starts(point[None, fixed])[:, 0, kept], fibre.covariance[np.ix_(back, back)]
+
+    first, *others = (starts(Fibre(joint, part, fixed)) for part in split(model))
+    parameters = model.parameters.subset(kept)
+    return Estimate(parameters, cost, *first, check_best_fit=check, components=others)

@@ -135,6 +135,32 @@ def test_a_refit_starts_in_a_mode_too_low_for_any_throw():
     assert depths[1] - depths[0] == pytest.approx(10, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("centres", "widths", "depths"),
+    [
+        ([0, -8, 8], [1, 1, 1], [0, 2, 2.1]),
+        ([0, -8, 8], [1, 1, 1], [0, 0.05, 0.1]),
+        ([0, -6, 6, 9, -9, 12, -12], [1] + [0.01] * 6, [0, 1, 1.5, 2, 2.5, 3, 3.5]),
+    ],
+    ids=["twins around a deeper one", "three alike", "narrow"],
+)
+def test_a_refit_starts_in_every_component_that_is_a_mode(centres, widths, depths):
+    parts = [
+        replace(split(Flow.from_gaussian([c], [[w**2]], ["x"]).model)[0], log_share=np.log(w) - d)
+        for c, w, d in zip(centres, widths, depths, strict=True)
+    ]
+
+    def cost(x):
+        pulls = (x - centres) / widths
+        terms = -(pulls**2 / 2 + depths)
+        slope = (special.softmax(terms, axis=-1) * pulls / widths).sum(axis=-1, keepdims=True)
+        return -special.logsumexp(terms, axis=-1), slope
+
+    model = assemble(parts[0].parameters, *join(parts))
+    modes, _ = refit._modes(Estimate.over(model, [0], cost, 0))
+    assert np.sort(modes[:, 0]) == pytest.approx(sorted(centres), abs=0.02)
+
+
 def test_a_refit_starts_in_a_small_mode_that_has_no_component_of_its_own():
     # Two bends move the thousandth of a unit Gaussian that lies beyond 3.1 out to 23.
     (part,) = split(Flow.from_gaussian([0], [[1.98**2]], ["x"]).model)
