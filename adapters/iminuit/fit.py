@@ -25,7 +25,7 @@ PASSES = 4
 PULL = 0.03
 
 
-class _Values(util.ValueView):
+class ValueView(util.ValueView):
     """Remembers what was asked for, since Minuit moves a value to its limit without a word."""
 
     def __init__(self, minuit: Minuit) -> None:
@@ -56,7 +56,7 @@ class Fit(Minuit):
         objective._parameters = dict.fromkeys(objective._parameters)
         super().__init__(objective, *args, **options)
         self._objective, objective.fit = objective, self
-        self._values = _Values(self)  # type: ignore[misc]  # the slot is Minuit's
+        self._values = ValueView(self)  # type: ignore[misc]  # the slot is Minuit's
         # Minuit's `name` may have renamed them.
         named = dict(zip(limits, self.parameters, strict=True))
         for name, pair in limits.items():
@@ -123,6 +123,10 @@ class Fit(Minuit):
         self._keep_limits()
         return super().simplex(ncall)
 
+    def scan(self, ncall: int | None = None) -> Minuit:
+        self._keep_limits()
+        return super().scan(ncall)
+
     def minos(self, *parameters: Any, cl: float | None = None, ncall: int | None = None) -> Minuit:
         before = dict(self.merrors)
         super().minos(*parameters, cl=cl, ncall=ncall)
@@ -150,6 +154,7 @@ class Fit(Minuit):
     def mnprofile(
         self, vname: Any, *, subtract_min: bool = False, **options: Any
     ) -> tuple[Floats, Floats, Any]:
+        self._keep_limits()
         grid, values, valid = super().mnprofile(vname, **options)
         if self._scans_again(name := self._name(vname)):
             lower, upper = self.limits[name]

@@ -333,8 +333,9 @@ def test_a_value_fixed_beyond_a_bound_is_refused_and_not_moved_to_it(route):
     if route != "start":
         fit.values["flux_0"] = -1
     fit.fixed["flux_0"] = True
-    with pytest.raises(InputError, match="'flux_0' is fixed at -1"):
-        fit.migrad()
+    for run in (fit.migrad, fit.scan, lambda: fit.mnprofile("flux_1")):
+        with pytest.raises(InputError, match="'flux_0' is fixed at -1"):
+            run()
     fit.fixed["flux_0"] = False  # as a mere start, it does no harm
     assert fit.migrad().valid
     fit.fixed["flux_0"] = True
