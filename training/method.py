@@ -110,5 +110,10 @@ def _checked_first_data(given: Any, parameters: Parameters) -> int | Floats:
     """A number of Gaussian throws, or a chain's points."""
     if given is None or isinstance(given, Real):
         return 0 if given is None else checked_count(given, "first_data")
+    if isinstance(given, str):
+        raise InputError(
+            f"first_data must be a number of throws, a chain or its points, not {given!r:.80}. "
+            "read_chain opens a file"
+        )
     chain = given if isinstance(given, Chain) else Chain.from_arrays(given, parameters.names)
     return chain_points(chain, parameters)
