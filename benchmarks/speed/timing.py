@@ -15,6 +15,13 @@ def once(function):
     return timeit.timeit(function, timer=time.process_time, number=1)
 
 
+def calls_in_a_round(function, seconds):
+    """A quick call is timed again first: after another's turn, the cache is cold."""
+    if seconds < ROUND_SECONDS:
+        seconds = min(once(function) for _ in range(3))
+    return math.ceil(ROUND_SECONDS / max(seconds, 1e-6))
+
+
 def race(*functions):
     """The seconds of a call to each: the best of several rounds, in which they take turns.
 
@@ -24,7 +31,7 @@ def race(*functions):
     if min(best) > 3 * ALL_SECONDS:
         return best
     best = [once(function) for function in functions]
-    calls = [math.ceil(ROUND_SECONDS / max(seconds, 1e-6)) for seconds in best]
+    calls = [calls_in_a_round(*pair) for pair in zip(functions, best, strict=True)]
     for _ in range(min(MOST_ROUNDS, int(ALL_SECONDS / sum(best)))):
         for i, (function, number) in enumerate(zip(functions, calls, strict=True)):
             seconds = timeit.timeit(function, timer=time.process_time, number=number)
