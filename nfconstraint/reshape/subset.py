@@ -109,13 +109,11 @@ def _reduced(result: Model, parent: Model, operation: str) -> Model:
 
 
 def _reordered(model: Model, order: Sequence[int]) -> Model:
-    parts = [restrict(part, order) for part in split(model)]
-    architecture, weights = join(parts, model.architecture.log_mass)
+    density = model.density.reordered(order)
     return replace(
         model,
-        parameters=parts[0].parameters,
-        architecture=architecture,
-        weights=weights,
+        parameters=density.parameters,
+        architecture=density.architecture,
         mode=model.mode[list(order)],
         covariance=model.covariance[np.ix_(order, order)],
     )
